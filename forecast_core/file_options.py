@@ -1,0 +1,35 @@
+"""How a file is to be read. A bundle keeps these, so that later files are read as the first one was."""
+
+from typing import Literal, Self
+
+from pydantic import BaseModel, ConfigDict
+
+Aggregate = Literal["last", "mean", "sum", "max"]
+
+
+class FileOptions(BaseModel):
+    """One field for each file option of the command line. An empty field is left to the file."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    time: tuple[str, ...] = ()
+    target: tuple[str, ...] = ()
+    series: str | None = None
+    wide: bool = False
+    feature: tuple[str, ...] = ()
+    known: tuple[str, ...] = ()
+    step: str | None = None
+    aggregate: Aggregate | None = None
+    timezone: str | None = None
+    stamp: Literal["start", "end"] | None = None
+    missing: tuple[str, ...] = ()
+    date_order: Literal["dmy", "mdy"] | None = None
+    encoding: str | None = None
+    sheet: str | None = None
+
+    @property
+    def zone(self) -> str:
+        return self.timezone or "UTC"
+
+    def over(self, defaults: Self) -> Self:
+        return defaults.model_copy(update=self.model_dump(exclude_defaults=True))

@@ -1,0 +1,75 @@
+"""Finds the step of a series from its timestamps, through jitter and gaps."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from forecast_core.arrays import Ints
+from forecast_core.clock import DAY, HOUR, MINUTE, SECOND
+from forecast_core.steps import MEAN_MONTH, Step
+
+_USUAL_SPACINGS = np.array(
+    [n * SECOND for n in (1, 2, 5, 10, 15, 20, 30)]
+    + [n * MINUTE for n in (1, 2, 3, 5, 10, 15, 20, 30)]
+    + [n * HOUR for n in (1, 2, 3, 4, 6, 8, 12)]
+    + [n * DAY for n in (1, 7, 14)]
+)
+_WEEKDAY = Step(1, "weekdays")
+_VOTERS = 200
+
+
+def infer_step(times: Ints, zone: str) -> Step | None:
+    """The step of ascending, distinct instants. Fewer than two have none."""
+    if len(times) < 2:
+        return None
+    spacing = typical_spacing(times)
+    step = Step.lasting(spacing)
+    months = round(spacing / MEAN_MONTH)
+    if months and abs(spacing - months * MEAN_MONTH) < 3.5 * DAY:
+        # Four-weekly data is not monthly: take whichever calendar the points keep to.
+        return min(Step(months, "months"), step, key=lambda option: _misfit(times, option, zone))
+    if spacing == DAY and len(times) >= 8 and _WEEKDAY.skips(times, zone).mean() < 0.01:
+        return _WEEKDAY
+    return step
+
+
+def infer_shared_step(all_times: Sequence[Ints], zone: str) -> Step | None:
+    """The step that most points keep to, judged on an even sample of the series."""
+    votes: Counter[Step] = Counter()
+    for times in all_times[:: len(all_times) // _VOTERS + 1]:
+        if step := infer_step(times, zone):
+            votes[step] += len(times)
+    return votes.most_common(1)[0][0] if votes else None
+
+
+def typical_spacing(times: Ints) -> int:
+    """The usual distance between two or more ascending instants, rid of jitter."""
+    gaps = np.sort(np.diff(times))
+    median = int(gaps[(len(gaps) - 1) // 2])
+    if gaps[0] == gaps[-1] and len(gaps) > 2:
+        return median
+    # Where most points are missing the median is a multiple of the step, and a shorter gap shows the step.
+    for gap in (median, int(gaps[len(gaps) // 5]), int(gaps[len(gaps) // 50])):
+        spacing = _without_jitter(gap, gaps)
+        multiples = gaps / spacing
+        if np.mean(np.abs(multiples - np.maximum(np.rint(multiples), 1)) < 0.15) >= 0.9:
+            return spacing
+    return _without_jitter(median, gaps)
+
+
+def _without_jitter(gap: int, gaps: Ints) -> int:
+    alike = gaps[np.abs(gaps - gap) <= 0.4 * gap]
+    if len(alike) > 2 and np.mean(alike == gap) > 0.9:
+        return gap
+    mean = float(alike.mean())
+    usual = int(_USUAL_SPACINGS[np.abs(np.log(_USUAL_SPACINGS / mean)).argmin()])
+    if abs(mean - usual) <= 0.1 * usual:
+        return usual
+    unit = next((unit for unit in (DAY, MINUTE, SECOND, 1000) if mean >= 1.9 * unit), 1)
+    return round(mean / unit) * unit
+
+
+def _misfit(times: Ints, step: Step, zone: str) -> float:
+    multiples = np.diff(step.to_axis(times, zone)) / step.width
+    return float(np.abs(multiples - np.rint(multiples)).mean())

@@ -1,0 +1,1 @@
+"""Training in PyTorch: from a table of series to a checkpoint."""

@@ -1,0 +1,1 @@
+"""From a checkpoint to a bundle of parity-checked ONNX graphs."""

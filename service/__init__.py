@@ -1,0 +1,1 @@
+"""The HTTP service: stores, the batcher and the routes."""
