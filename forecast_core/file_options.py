@@ -31,5 +31,10 @@ class FileOptions(BaseModel):
     def zone(self) -> str:
         return self.timezone or "UTC"
 
+    @property
+    def target_names(self) -> tuple[str, ...]:
+        """The targets of each series. In a wide file the columns are series, with one nameless target each."""
+        return ("value",) if self.wide or not self.target else self.target
+
     def over(self, defaults: Self) -> Self:
         return defaults.model_copy(update=self.model_dump(exclude_defaults=True))

@@ -21,23 +21,20 @@ Unit = Literal["micros", "days", "weekdays", "months"]
 MEAN_MONTH = 2_629_746 * SECOND
 _AXIS_MONTH = 31 * DAY
 _AXIS_WIDTHS: dict[Unit, int] = {"micros": 1, "days": DAY, "weekdays": DAY, "months": _AXIS_MONTH}
-_SPELLINGS: dict[str, tuple[Unit, int]] = {
-    spelling: meaning
-    for spellings, meaning in {
-        "y yr year": ("months", 12),
-        "q quarter": ("months", 3),
-        "mo month": ("months", 1),
-        "b weekday": ("weekdays", 1),
-        "w week": ("micros", WEEK),
-        "d day": ("micros", DAY),
-        "h hr hour": ("micros", HOUR),
-        "min minute": ("micros", MINUTE),
-        "s sec second": ("micros", SECOND),
-        "ms": ("micros", 1000),
-        "us": ("micros", 1),
-    }.items()
-    for spelling in spellings.split()
-}  # fmt: skip
+_MEANINGS: dict[str, tuple[Unit, int]] = {
+    "y yr year": ("months", 12),
+    "q quarter": ("months", 3),
+    "mo month": ("months", 1),
+    "b weekday": ("weekdays", 1),
+    "w week": ("micros", WEEK),
+    "d day": ("micros", DAY),
+    "h hr hour": ("micros", HOUR),
+    "min minute": ("micros", MINUTE),
+    "s sec second": ("micros", SECOND),
+    "ms": ("micros", 1000),
+    "us": ("micros", 1),
+}
+_SPELLINGS = {word: meaning for words, meaning in _MEANINGS.items() for word in words.split()}
 
 
 @dataclass(frozen=True)
@@ -54,9 +51,7 @@ class Step:
         match = re.fullmatch(r"\s*([1-9]\d{0,11})?\s*([a-z]+)\s*", text.lower())
         meaning = match and (_SPELLINGS.get(match[2]) or _SPELLINGS.get(match[2].removesuffix("s")))
         if not match or not meaning:
-            raise RollcastError(
-                f"cannot read the duration {text!r}: write it like 30s, 15min, 1h, 1d, 1weekday, 1w, 1mo or 1y"
-            )
+            raise RollcastError(f"cannot read the duration {text!r}: write 30s, 15min, 1h, 1d, 1weekday, 1w, 1mo or 1y")
         unit, size = meaning
         count = int(match[1] or 1) * size
         return cls.lasting(count) if unit == "micros" else cls(count, unit)
@@ -74,9 +69,7 @@ class Step:
             return f"P{self.count}M" if self.count % 12 else f"P{self.count // 12}Y"
         if self.unit != "micros":
             return f"P{self.count}D"
-        size, letter = next(
-            ((s, c) for s, c in ((HOUR, "H"), (MINUTE, "M")) if self.count % s == 0), (SECOND, "S")
-        )
+        size, letter = next(((s, c) for s, c in ((HOUR, "H"), (MINUTE, "M")) if self.count % s == 0), (SECOND, "S"))
         return f"PT{np.format_float_positional(self.count / size, trim='-')}{letter}"
 
     @cached_property

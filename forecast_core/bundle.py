@@ -1,0 +1,90 @@
+"""Opens a bundle on this host, in the fastest precision that can be trusted here."""
+
+import io
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from forecast_core.errors import RollcastError
+from forecast_core.folders import read_intact, read_record
+from forecast_core.forecaster import ModelForecaster
+from forecast_core.manifest import (
+    BUNDLE_FORMAT,
+    MANIFEST_FILE,
+    MEAN_LIMITS,
+    Manifest,
+    Precision,
+    graph_file,
+    probes_file,
+)
+from forecast_core.runtime import Device, DeviceUnavailableError, Graph, is_installed
+from forecast_core.windows import Inputs
+
+log = logging.getLogger(__name__)
+
+
+class UnusableGraphError(RollcastError):
+    """Another precision of the same bundle may still serve."""
+
+
+@dataclass(frozen=True)
+class Bundle:
+    name: str
+    manifest: Manifest
+    forecaster: ModelForecaster
+    device: Device
+    precision: Precision | None
+    """None where the baseline stands in for a model."""
+
+
+def read_manifest(folder: Path) -> Manifest:
+    return read_record(folder / MANIFEST_FILE, Manifest, BUNDLE_FORMAT, "bundle", "make one with `rollcast export`")
+
+
+def open_bundle(
+    folder: Path, device: Device | Literal["auto"] = "auto", precision: Precision | Literal["auto"] = "auto"
+) -> Bundle:
+    manifest = read_manifest(folder)
+    name = folder.resolve().name
+    files = read_intact(folder, manifest.checksums, "copy the whole bundle again, or export it again")
+    if not manifest.graphs:
+        return Bundle(name, manifest, ModelForecaster(manifest.spec, None), "cpu", None)
+
+    devices: list[Device] = [device] if device != "auto" else ["cuda", "cpu"] if is_installed("cuda") else ["cpu"]
+    choices = [(each, choice) for each in devices for choice in _precisions(manifest, each, precision)]
+    for choice in choices:
+        try:
+            graph = _open_graph(manifest, files, *choice)
+        except (UnusableGraphError, DeviceUnavailableError) as error:
+            if choice == choices[-1]:
+                raise RollcastError(f"{folder}: {error}") from None
+            log.warning("%s: %s", folder, error)
+        else:
+            break
+    return Bundle(name, manifest, ModelForecaster(manifest.spec, graph), *choice)
+
+
+def _precisions(manifest: Manifest, device: Device, wanted: Precision | Literal["auto"]) -> list[Precision]:
+    if wanted != "auto":
+        return [wanted]
+    reduced: Precision = "int8" if device == "cpu" else "fp16"
+    parity = manifest.graphs[reduced]
+    is_worth_trying = not parity.failure and (parity.speedup is None or parity.speedup > 1)
+    return [reduced, "fp32"] if is_worth_trying else ["fp32"]
+
+
+def _open_graph(manifest: Manifest, files: dict[str, bytes], device: Device, precision: Precision) -> Graph:
+    if failure := manifest.graphs[precision].failure:
+        raise UnusableGraphError(f"the {precision} graph failed at export ({failure}): use --precision auto")
+    graph = Graph(files[graph_file(manifest.version, precision)], device)
+    probes = np.load(io.BytesIO(files[probes_file(manifest.version)]), allow_pickle=False)
+    drift = np.abs(graph(Inputs(*(probes[name] for name in Inputs._fields))) - probes[precision]).mean()
+    if not drift <= MEAN_LIMITS[precision]:
+        raise UnusableGraphError(
+            f"the {precision} graph's probe windows are off by {drift:.2g} on this {device}: "
+            "use another --precision, or export again on this kind of machine"
+        )
+    return graph

@@ -1,0 +1,58 @@
+"""Frames: a batch of series cut at their origins, in the user's units, with NaN where nothing was read."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from forecast_core.arrays import Floats, Ints
+from forecast_core.grid import Grid
+from forecast_core.spec import ModelSpec
+from forecast_core.table import LARGEST_NUMBER, NO_POINTS, Points, Series
+
+
+@dataclass(frozen=True)
+class Frames:
+    origins: Ints
+    """[B]: the axis position of the last step of the context."""
+    targets: Floats
+    """[B, targets, context]"""
+    covariates: Floats
+    """[B, covariates, context + horizon]"""
+
+    @classmethod
+    def from_series(cls, batch: Sequence[Series], spec: ModelSpec) -> Self:
+        grid = Grid(spec.step, spec.zone, spec.aggregate)
+        origins, leading = grid.newest_steps([leading_column(series, spec) for series in batch], spec.context)
+
+        def column(grid: Grid, name: str, ahead: int) -> Floats:
+            points = [series.features.get(name, NO_POINTS) for series in batch]
+            return grid.steps_around(points, origins, spec.context, ahead)
+
+        targets = leading[:, None][:, : len(spec.targets)]
+        if spec.targets[1:]:
+            targets = np.stack([leading, *(column(grid, name, 0) for name in spec.targets[1:])], axis=1)
+            targets[targets > LARGEST_NUMBER] = np.nan  # text, sent for a number
+        covariates = np.full((len(batch), len(spec.covariates), spec.context + spec.horizon), np.nan)
+        for index, covariate in enumerate(spec.covariates):
+            cells = column(covariate_grid(spec), covariate.name, spec.horizon if covariate.known_ahead else 0)
+            covariates[:, index, : cells.shape[1]] = cells
+        return cls(origins, targets, covariates)
+
+    def take(self, rows: list[int] | Ints | slice) -> "Frames":
+        return Frames(self.origins[rows], self.targets[rows], self.covariates[rows])
+
+
+def leading_column(series: Series, spec: ModelSpec) -> Points:
+    """The column whose newest reading sets `as_of`: the value or, for a classifier, the newest feature."""
+    if spec.targets:
+        return series.target
+    columns = (series.features.get(column.name, NO_POINTS) for column in spec.covariates if not column.known_ahead)
+    readings = (points[~np.isnan(points["value"])] for points in columns)
+    return max(filter(len, readings), key=lambda points: points["time"][-1], default=NO_POINTS)
+
+
+def covariate_grid(spec: ModelSpec) -> Grid:
+    """Finer covariates are averaged, whatever the target needs: a sum of temperatures depends on their rate."""
+    return Grid(spec.step, spec.zone, "mean" if spec.aggregate else None)

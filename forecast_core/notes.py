@@ -1,0 +1,61 @@
+"""Tells the user what a forecast had to do without."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from forecast_core.clock import to_iso
+from forecast_core.covariates import is_unusable
+from forecast_core.frames import Frames
+from forecast_core.gaps import CARRIED_STEPS, longest_bridged_gap
+from forecast_core.spec import ModelSpec
+from forecast_core.table import Series
+from forecast_core.windows import Windows
+
+RowNotes = Iterator[tuple[int, str]]
+
+
+def history_notes(batch: Sequence[Series], frames: Frames, windows: Windows, spec: ModelSpec) -> RowNotes:
+    steps = windows.steps[:, 0]
+    short = np.flatnonzero(steps < spec.context)
+    if not len(short):
+        return
+    step, zone = spec.step, spec.zone
+    starts = frames.origins[short] - (steps[short] - 1) * step.width
+    oldest = step.to_axis(np.array([batch[row].target["time"][0] for row in short.tolist()]), zone)
+    cut = starts - oldest > longest_bridged_gap(spec.context) * step.width
+    for row, start in zip(short[cut].tolist(), step.from_axis(starts[cut], zone).tolist(), strict=True):
+        yield (
+            row,
+            f"the series resumed after a silence: only the {steps[row]} steps from {to_iso(start)} are used",
+        )
+
+
+def feature_notes(batch: Sequence[Series], frames: Frames, spec: ModelSpec) -> RowNotes:
+    for row, series in enumerate(batch):
+        if series.features and (unknown := series.features.keys() - spec.feature_names):
+            reads = ", ".join(map(repr, spec.feature_names)) or "none"
+            yield (
+                row,
+                f"features unknown to the model: {', '.join(map(repr, sorted(unknown)))} (it reads {reads})",
+            )
+    for index, covariate in enumerate(spec.covariates):
+        cells, name = frames.covariates[:, index], covariate.name
+        missing = np.isnan(cells)
+        absent = missing.all(axis=1)
+        for row in np.flatnonzero(absent).tolist():
+            yield row, f"feature {name!r} is missing: the forecast does without it"
+        if covariate.known_ahead:
+            unsent = np.logical_and.accumulate(missing[:, : spec.context - 1 : -1], axis=1).sum(axis=1)
+            for row in np.flatnonzero((unsent > 0) & ~absent).tolist():
+                yield (
+                    row,
+                    f"feature {name!r} is missing for the last {unsent[row]} of {spec.horizon} steps ahead",
+                )
+        else:
+            stale = missing[:, : spec.context][:, -CARRIED_STEPS - 1 :].all(axis=1)
+            for row in np.flatnonzero(stale & ~absent).tolist():
+                yield row, f"feature {name!r} is missing for the newest steps"
+        kind = "a category the model has not seen" if covariate.categories else "text where a number belongs"
+        for row in np.flatnonzero(is_unusable(cells, covariate).any(axis=1)).tolist():
+            yield row, f"feature {name!r} holds {kind}"
