@@ -1,0 +1,37 @@
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import numpy as np
+from torch import Tensor, nn
+
+from forecast_core.arrays import Floats
+from forecast_core.frames import Frames
+from forecast_core.spec import ModelSpec
+from model_training.batches import Batch
+from model_training.config import TrainConfig
+
+
+class Network(nn.Module):
+    """Takes the fields of `Inputs`, in order, and gives what a `Predictor` gives."""
+
+    quantised_modules: ClassVar[tuple[str, ...]] = ("",)
+    """The submodules whose matrix products run in INT8. The empty name is the whole network."""
+
+    preset: ClassVar[Mapping[str, Any]] = {}
+    """This model's defaults, shaped like a config file, which lies over them."""
+
+    def __init__(self, spec: ModelSpec, config: TrainConfig) -> None:
+        super().__init__()
+        self.spec = spec
+
+    def forward(self, history: Tensor, coverage: Tensor, calendar: Tensor, covariates: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def augment(self, frames: Frames, future: Floats, rng: np.random.Generator) -> None:
+        """Alters a training batch in place, in the user's units, before it is scaled."""
+
+    def start_from(self, train: list[Batch], validation: list[Batch]) -> None:
+        """Sets whatever has a closed form, before the first gradient step."""
+
+    def calibrate(self, validation: list[Batch]) -> None:
+        """Sets the width of the intervals, after the last gradient step."""
