@@ -1,0 +1,72 @@
+"""The series that parity is checked on, as raw points."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from forecast_core.arrays import Floats
+from forecast_core.frames import Frames
+from forecast_core.spec import ModelSpec
+from forecast_core.table import LARGEST_NUMBER, NO_POINTS, Points, Series, make_points
+from model_training.checkpoint import Sample
+
+_WINDOWS_PER_EXTREME = 6
+
+
+@dataclass(frozen=True)
+class Cases:
+    series: list[Series]
+    deviations: Floats
+    """[B, targets]: the unit that differences are measured in."""
+
+    @classmethod
+    def real(cls, sample: Sample, spec: ModelSpec) -> Self:
+        return cls(_to_series(sample.frames, spec), sample.deviations)
+
+    @classmethod
+    def extreme(cls, sample: Sample, spec: ModelSpec) -> Self:
+        rows = np.linspace(0, len(sample.future) - 1, _WINDOWS_PER_EXTREME).astype(np.int64)
+        variants = list(_extremes(sample.frames.take(rows), sample.deviations[rows][..., None]))
+        # A spike or a jump is part of its series, and so of its standard deviation.
+        deviations = [np.maximum(np.nanstd(frames.targets, axis=2), unit[..., 0]) for frames, unit in variants]
+        return cls([one for frames, _ in variants for one in _to_series(frames, spec)], np.concatenate(deviations))
+
+
+def _extremes(frames: Frames, deviations: Floats) -> Iterator[tuple[Frames, Floats]]:
+    """Real windows made hard, each with the standard deviation that its series now has."""
+    real, context = np.nan_to_num(frames.targets), frames.targets.shape[2]
+    age = np.arange(context)[::-1]
+    noise = np.random.default_rng(0).standard_normal(real.shape)
+    for targets, unit in (
+        (real / deviations * 10 + 1e9, np.full_like(deviations, 10)),
+        (real * 1e-9, deviations * 1e-9),
+        (real * 1e6, deviations * 1e6),
+        (-real, deviations),
+        (np.zeros_like(real), deviations),
+        (np.full_like(real, 7.0), deviations),
+        (real + 1000 * deviations * (age == 0), deviations),
+        (real + 1000 * deviations * (age == context // 2), deviations),
+        (real + 20 * deviations * (age < context // 10), deviations),
+        (noise * deviations, deviations),
+        (np.where((noise > 0.5) & (age > 0), np.nan, real), deviations),
+        (np.where(age > context // 2, np.nan, real), deviations),
+    ):
+        yield Frames(frames.origins, targets, frames.covariates), unit
+    if frames.covariates.size:
+        wild = np.where(frames.covariates > LARGEST_NUMBER, frames.covariates, frames.covariates * 1e6)
+        yield Frames(frames.origins, real, wild), deviations
+
+
+def _to_series(frames: Frames, spec: ModelSpec) -> list[Series]:
+    offsets = np.arange(1 - spec.context, spec.horizon + 1) * spec.step.width
+    all_times = spec.step.from_axis(frames.origins[:, None] + offsets, spec.zone)
+    series = []
+    for times, targets, covariates in zip(all_times, frames.targets, frames.covariates, strict=True):
+        columns: list[Points] = [
+            make_points(times[: len(cells)], cells)[~np.isnan(cells)] for cells in (*targets, *covariates)
+        ]
+        target = columns.pop(0) if spec.targets else NO_POINTS
+        series.append(Series(target, dict(zip(spec.feature_names, columns, strict=True))))
+    return series
