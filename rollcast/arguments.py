@@ -1,0 +1,76 @@
+"""Every command's arguments. An option that is not given stays None, so that a bundle or a file can supply it."""
+
+from argparse import ArgumentParser
+from pathlib import Path
+
+from rollcast import serving_arguments
+
+_AGGREGATES = ("last", "mean", "sum", "max")
+
+
+def build_parser() -> ArgumentParser:
+    parser = ArgumentParser("rollcast", description="Train a forecaster on a file, export it to ONNX and serve it.")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, summary: str) -> ArgumentParser:
+        return commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+
+    serving_arguments.add_demo(command("demo", "train on a bundled sample, serve it and replay it as a live feed"))
+
+    inspect = command("inspect", "show how a file is read")
+    inspect.add_argument("--json", action="store_true", help="print one JSON object")
+    _add_file(inspect)
+
+    train = command("train", "train a model on a file")
+    _add_training(train)
+    _add_file(train)
+
+    export = command("export", "turn a run into a bundle of parity-checked ONNX graphs")
+    export.add_argument("source", metavar="RUN", help="a folder written by `rollcast train`")
+    export.add_argument("--out", type=Path, required=True, metavar="BUNDLE", help="the folder to write")
+
+    serving_arguments.add_serve(command("serve", "serve forecasts over HTTP"), _AGGREGATES)
+
+    push = command("push", "load a file's history into a running service")
+    serving_arguments.add_push(push)
+    _add_file(push)
+
+    forecast = command("forecast", "forecast a file, with no server")
+    forecast.add_argument("--bundle", type=Path, help="the model (default: the baseline)")
+    forecast.add_argument("--horizon", help="steps, or a duration such as 48h (default: the model's)")
+    forecast.add_argument("--out", type=Path, metavar="FILE.csv", help="where to write the table (default: stdout)")
+    _add_file(forecast)
+    return parser
+
+
+def _add_file(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "file", type=Path, metavar="FILE", help="CSV, TSV or text (also .gz), XLSX, Parquet, JSON Lines"
+    )
+    add = parser.add_argument_group("file options", "What the file makes plain needs no option.").add_argument
+    add("--time", action="append", metavar="COL", help="the time column; twice for a date and a time column")
+    add("--target", action="append", metavar="COL", help="the column to forecast (repeatable)")
+    add("--series", metavar="COL", help="the column that names each row's series")
+    add("--wide", action="store_true", default=None, help="each target column is its own series")
+    add("--feature", action="append", metavar="COL", help="an input that is known up to now (repeatable)")
+    add("--known", action="append", metavar="COL", help="an input that is known ahead too (repeatable)")
+    add("--step", help="the step to forecast at, such as 15min, 1d or 1mo")
+    add("--aggregate", choices=_AGGREGATES, help="how finer points make up a step")
+    add("--timezone", metavar="ZONE", help="the local time zone, such as Europe/Berlin")
+    add("--stamp", choices=("start", "end"), help="which end of its interval a row is stamped with")
+    add("--missing", action="append", metavar="CODE", help="a value that means missing (--missing=-200), or none")
+    add("--date-order", choices=("dmy", "mdy"), help="whether the day or the month comes first")
+    add("--encoding", metavar="NAME", help="the text encoding, such as cp1251")
+    add("--sheet", metavar="NAME", help="the sheet of a workbook")
+
+
+def _add_training(parser: ArgumentParser) -> None:
+    parser.add_argument("--out", type=Path, required=True, metavar="RUN", help="the folder to write")
+    add = parser.add_argument_group("training options").add_argument
+    add("--horizon", help="steps, or a duration such as 48h (default: follows the step)")
+    add("--context", type=int, metavar="N", help="steps of history that the model reads (default: up to 500)")
+    add("--model", metavar="NAME", help="the network (default: auto)")
+    add("--holidays", metavar="REGION", help="public holidays as an input, such as DE or AU-VIC")
+    add("--seed", type=int, metavar="N")
+    add("--device", choices=("auto", "cpu", "cuda"))
+    add("--config", type=Path, metavar="FILE.toml", help="every other setting")

@@ -1,0 +1,39 @@
+"""The `rollcast` command. Imports nothing heavy, so that `--help` is quick."""
+
+import importlib
+import logging
+import os
+import sys
+from collections.abc import Sequence
+
+from forecast_core.errors import RollcastError
+from rollcast.arguments import build_parser
+
+_TRAINING_PACKAGES = {"onnx", "onnxscript", "safetensors", "torch"}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = build_parser().parse_args(argv)
+    logging.basicConfig(format="%(message)s")
+    for package in ("forecast_core", "model_training", "onnx_export", "rollcast", "service"):
+        logging.getLogger(package).setLevel(logging.INFO)
+    try:
+        importlib.import_module(f"rollcast.commands.{args.command}").run(args)
+        sys.stdout.flush()
+    except ModuleNotFoundError as error:
+        if error.name not in _TRAINING_PACKAGES:
+            raise
+        return _fail(f"`rollcast {args.command}` needs {error.name}: in a checkout, run pip install '.[train]'")
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the exit flushes into it again
+        return 141
+    except (RollcastError, OSError) as error:
+        return _fail(str(error))
+    except KeyboardInterrupt:
+        return 130
+    return 0
+
+
+def _fail(message: str) -> int:
+    print(f"rollcast: {message}", file=sys.stderr)
+    return 2

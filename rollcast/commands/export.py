@@ -1,0 +1,49 @@
+from argparse import Namespace
+from pathlib import Path
+
+from forecast_core.folders import require_free_or_ours
+from forecast_core.manifest import MANIFEST_FILE, MEAN_LIMITS, Manifest, Parity
+from model_training.checkpoint import Checkpoint
+from onnx_export.export import export
+from rollcast.terminal import aligned
+
+
+def run(args: Namespace) -> None:
+    require_free_or_ours(args.out, MANIFEST_FILE, "bundle")
+    manifest = export(Checkpoint.load(Path(args.source)), args.out)
+    print(parity_table(manifest) if manifest.graphs else "This run is the baseline, so the bundle holds no graph.")
+    print(f"Exported version {manifest.version} to {args.out}")
+
+
+def parity_table(manifest: Manifest) -> str:
+    header = ("graph", "mean diff", "limit", "worst diff", "val. error", "µs/window", "result")
+    rows = [
+        (
+            precision,
+            _figure(parity.mean, ".1e"),
+            f"{MEAN_LIMITS[precision]:.0e}",
+            _figure(parity.worst, ".1e"),
+            _figure(parity.error_change, "+.2%"),
+            _figure(parity.micros_per_window, ".1f"),
+            _verdict(parity),
+        )
+        for precision, parity in manifest.graphs.items()
+    ]
+    legend = (
+        "Differences from PyTorch are in standard deviations of the series; times are one CPU thread's, at batch 64."
+    )
+    return f"{aligned([header, *rows])}\n{legend}"
+
+
+def _figure(number: float | None, layout: str) -> str:
+    return "-" if number is None else format(number, layout)
+
+
+def _verdict(parity: Parity) -> str:
+    if parity.failure:
+        return f"FAILED, never served: {parity.failure}"
+    if parity.speedup is None:
+        return "passed"
+    if parity.speedup <= 1:
+        return "passed, but no faster than FP32, which is served"
+    return f"passed, {parity.speedup:.1f}x as fast as FP32"

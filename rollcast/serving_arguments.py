@@ -1,0 +1,39 @@
+"""The arguments of the commands that run, or talk to, a service."""
+
+from argparse import ArgumentParser
+from pathlib import Path
+
+
+def add_serve(parser: ArgumentParser, aggregates: tuple[str, ...]) -> None:
+    parser.epilog = (
+        "Each option is also a variable, such as ROLLCAST_BATCH_SIZE. Keys come from ROLLCAST_API_KEY "
+        "(read and write) and ROLLCAST_READ_KEY."
+    )
+    add = parser.add_argument
+    add("path", nargs="?", type=Path, metavar="PATH", help="a bundle, or a folder of them (default: the baseline)")
+    add("--host", help="default: 127.0.0.1; any other than loopback needs a key")
+    add("--port", type=int, help="default: 8000")
+    add("--workers", type=int, metavar="N", help="processes (default: 1)")
+    add("--redis", metavar="URL", help="keep the series in Redis")
+    add("--data", type=Path, metavar="DIR", help="the embedded store, without --redis (default: rollcast-data)")
+    add("--device", choices=("auto", "cpu", "cuda", "tensorrt"))
+    add("--precision", choices=("auto", "fp32", "fp16", "int8"), help="auto: FP16 on a GPU, INT8 on a CPU")
+    add("--buffer", type=int, metavar="N", help="points kept for each series (default: 500, or what a model needs)")
+    add("--shrink-buffer", action="store_true", default=None, help="let --buffer lower the store's capacity")
+    add("--batch-size", type=int, metavar="N", help="default: 64")
+    add("--batch-interval", type=float, metavar="SECONDS", help="between sweeps of changed series (default: 1)")
+    add("--timezone", metavar="ZONE", help="of timestamps with no offset (default: the models', else UTC)")
+    add = parser.add_argument_group("for the baseline and zero-shot models, which have none of their own").add_argument
+    add("--step", help="default: each series' own")
+    add("--horizon", help="steps, or a duration such as 48h (default: follows the step)")
+    add("--aggregate", choices=aggregates, help="how finer points make up a step")
+
+
+def add_push(parser: ArgumentParser) -> None:
+    parser.epilog = "The key, if the service needs one, comes from ROLLCAST_API_KEY."
+    parser.add_argument("--url", default="http://127.0.0.1:8000", help="default: %(default)s")
+    parser.add_argument("--series-id", metavar="ID", help="for a file of one series (default: the target's name)")
+
+
+def add_demo(parser: ArgumentParser) -> None:
+    parser.add_argument("--port", type=int, default=8000, help="default: %(default)s")
