@@ -1,5 +1,6 @@
-"""Reads users' files into a table of series."""
+"""Reads files as people save them: bytes to cells, cells to timed rows, rows to series."""
 
-from rollcast.reading.reader import ColumnNotFound, Reading, read_file
+from rollcast.reading.cells import ColumnNotFound
+from rollcast.reading.reader import Reading, read_file
 
 __all__ = ["ColumnNotFound", "Reading", "read_file"]

@@ -1,70 +1,119 @@
-"""Reads a tidy CSV with ISO times."""
+"""Gathers a file's timed rows into series."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-import polars as pl
+import numpy as np
 
 from forecast_core.errors import RollcastError
 from forecast_core.file_options import FileOptions
-from forecast_core.step_inference import infer_shared_step
-from forecast_core.table import Points, Series, SeriesTable, category_code, make_points
+from forecast_core.table import Points, Series, SeriesTable
+from rollcast.reading.missing import SuspectCode
+from rollcast.reading.roles import spare_columns, with_target
+from rollcast.reading.rows import Coverage, Rows, read_rows
+from rollcast.reading.values import read_values
+from rollcast.reading.wording import counted, listed, quoted
+
+_MOST_SUSPECTS_SHOWN = 5
 
 
-class ColumnNotFound(RollcastError):  # noqa: N818
-    """An option names a column that the file lacks."""
+@dataclass(frozen=True)
+class Column:
+    points: list[Points]
+    """One entry for each id of a long table, else a single one."""
+    categories: Mapping[float, str]
+    suspects: list[SuspectCode]
+    missing: int
+    conflicts: int
 
 
 @dataclass(frozen=True)
 class Reading:
     table: SeriesTable
+    """The points as the file has them, on no grid."""
     options: FileOptions
+    """As given, with the file's own column names and any detected target, series column or wide layout."""
     stamps_have_offsets: bool
     notes: list[str]
+    coverage: Coverage
+    columns: Mapping[str, Column]
+    """The targets, then the other inputs."""
+    ignored: list[str]
+
+    @property
+    def suspects(self) -> list[SuspectCode]:
+        return [suspect for column in self.columns.values() for suspect in column.suspects]
 
     def require_settled(self) -> None:
-        for series in self.table.series.values():
-            if not self.options.missing and (series.target["value"] == -9999).any():
-                raise RollcastError("-9999 looks like a missing-value code: pass --missing=-9999")
+        if self.suspects and not self.options.missing:
+            raise RollcastError(str(self.suspects[0]))
 
     def summary(self) -> str:
-        return f"Read {len(self.table.series)} series at a step of {self.table.step}"
+        coverage, options = self.coverage, self.options
+        uses = {
+            "Target": options.target,
+            "series": (options.series,) if options.series else (),
+            "features": options.feature,
+            "known ahead": options.known,
+        }
+        missing = sum(self.columns[name].missing for name in options.target)
+        lines = [
+            f"Read {counted(coverage.rows, 'row')}, {len(self.table.series):,} series, "
+            f"{coverage.first} to {coverage.last}, step {coverage.step}",
+            "; ".join(f"{use} {listed(columns, 6)}" for use, columns in uses.items() if columns),
+            f"{counted(coverage.gaps, 'gap')}, {counted(missing, 'missing value')}, "
+            f"{counted(coverage.duplicates, 'repeated time')}, {counted(coverage.dropped, 'dropped row')}",
+            *([f"Ignored columns: {listed(self.ignored, 30)}"] if self.ignored else []),
+        ]
+        return "\n".join(lines + [f"Note: {note}" for note in self.notes])
 
 
 def read_file(path: Path, options: FileOptions, *, text_target: bool = False) -> Reading:
-    frame = pl.read_csv(path, try_parse_dates=True, infer_schema_length=None, encoding="utf8-lossy")
-    time = options.time[0] if options.time else next(n for n, t in frame.schema.items() if t.is_temporal())
-    inputs = [*options.feature, *options.known]
-    numeric = [n for n, t in frame.schema.items() if t.is_numeric() and n not in (options.series, *inputs)]
-    targets = list(options.target or numeric)
-    for name in (*targets, *inputs):
-        if name not in frame.columns:
-            raise ColumnNotFound(f"no column {name!r} among {frame.columns}")
-    has_offsets = getattr(frame.schema[time], "time_zone", None) is not None
-    frame = frame.with_columns(pl.col(time).dt.epoch("us"))
-    categories = {}
-    for name in (*targets, *inputs):
-        if frame.schema[name] == pl.String:
-            codes = {text: category_code(text) for text in frame[name].drop_nulls().unique()}
-            categories[name] = {code: text for text, code in codes.items()}
-            frame = frame.with_columns(pl.col(name).replace_strict(codes, return_dtype=pl.Float64))
+    """Reads any supported file. With `text_target`, as for a classifier, the target may be a category."""
+    return read_series(read_rows(path, options), text_target=text_target)
 
-    def points(rows: pl.DataFrame, name: str) -> Points:
-        rows = rows.drop_nulls(name).unique(time, keep="last").sort(time)
-        return make_points(rows[time].to_numpy(), rows[name].cast(pl.Float64).to_numpy())
 
+def read_series(rows: Rows, *, text_target: bool = False) -> Reading:
+    notes = list(rows.notes)
+    options = with_target(rows.cells, rows.time_columns, rows.options, notes, text_target=text_target)
+    columns = {
+        name: _read_column(rows, name, notes, may_be_text=text_target, is_label=text_target) for name in options.target
+    } | {name: _read_column(rows, name, notes, may_be_text=True) for name in (*options.feature, *options.known)}
+
+    series = _gather(columns, options, rows.ids)
+    if empty := [series_id for series_id, one in series.items() if not len(one.target)]:
+        if len(empty) == len(series):
+            raise RollcastError(f"column {quoted(options.target[0])} holds no readings: name another --target")
+        notes.append(f"left out {len(empty):,} series with no readings: {listed(empty)}")
+    if conflicts := sum(column.conflicts for column in columns.values()):
+        notes.append(f"repeated times replace {counted(conflicts, 'value')} with another: the last row wins")
+    if "none" not in map(str.lower, options.missing):
+        suspects = [suspect for column in columns.values() for suspect in column.suspects]
+        notes += map(str, suspects[:_MOST_SUSPECTS_SHOWN])
+
+    table = SeriesTable(
+        {series_id: one for series_id, one in series.items() if len(one.target)},
+        rows.coverage.step,
+        {name: column.categories for name, column in columns.items() if column.categories},
+    )
+    ignored = spare_columns(rows.cells, rows.time_columns, options)
+    return Reading(table, options, rows.stamps_have_offsets, notes, rows.coverage, columns, ignored)
+
+
+def _read_column(rows: Rows, name: str, notes: list[str], *, may_be_text: bool, is_label: bool = False) -> Column:
+    values = read_values(rows.cells, name, rows.options.missing, notes, may_be_text=may_be_text, is_label=is_label)
+    points, conflicts = rows.timeline.points(values.numbers, len(rows.ids) if rows.ids else 1)
+    missing = int(np.isnan(values.numbers).sum())
+    return Column(points, values.categories, list(values.suspects), missing, conflicts)
+
+
+def _gather(columns: Mapping[str, Column], options: FileOptions, ids: list[str] | None) -> dict[str, Series]:
     if options.wide:
-        series = {t: Series(points(frame, t), {n: points(frame, n) for n in inputs}) for t in targets}
-    else:
-        groups = (
-            frame.partition_by(options.series, as_dict=True) if options.series else {(targets[0],): frame}
-        )
-        series = {
-            str(key): Series(points(rows, targets[0]), {n: points(rows, n) for n in (*targets[1:], *inputs)})
-            for (key,), rows in groups.items()
-        }
-    step = infer_shared_step([one.target["time"] for one in series.values()], options.zone)
-    if step is None:
-        raise RollcastError("the file needs at least two times")
-    resolved = options.model_copy(update={"target": tuple(targets)})
-    return Reading(SeriesTable(series, step, categories), resolved, has_offsets, [])
+        shared = {name: columns[name].points[0] for name in (*options.feature, *options.known)}
+        return {name: Series(columns[name].points[0], shared) for name in options.target}
+    target, *others = columns
+    return {
+        series_id: Series(columns[target].points[number], {name: columns[name].points[number] for name in others})
+        for number, series_id in enumerate(ids or [target])
+    }

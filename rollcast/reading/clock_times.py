@@ -1,0 +1,54 @@
+"""Times of day written as text, with their UTC offsets. The patterns suit both `re` and polars."""
+
+import polars as pl
+
+from forecast_core.clock import DAY, HOUR, MINUTE, SECOND
+
+CLOCK_TAIL = r"(?:[T\s_]\d\d?:\d|T\d{6}|T\d\dZ|\s\d\d?(?:h\d\d|\s?[AaPp]\.?[Mm]\b|(?:\.\d\d){1,2}(?:$|\s))).*$"
+"""All that follows the date in a timestamp."""
+
+CLOCK = (
+    r"(?i)^[T\s_]?(?P<hour>\d\d?)(?:[:.h]?(?P<minute>\d\d)(?:[:.]?(?P<second>\d\d)(?:[.,:](?P<fraction>\d+))?)?)?"
+    r"\s*(?:(?P<half>[ap])\.?\s?m\.?|uhr)?"
+    r"\s*(?P<zone>z|[a-z]{3,5})?\s*(?:(?P<sign>[+-])(?P<zone_hour>\d\d?)(?::?(?P<zone_minute>\d\d))?)?"
+    r"(?:\s*[(\[].*[)\]]|\s[a-z]{3,5})?$"
+)
+RANGE_END = r"\s(?:[-\u2013]|to|bis)\s\d.*$"
+"""The second half of `00:00 - 00:15`."""
+
+_BARE_RANGE = r"^(\d\d?:\d\d)[-\u2013](\d\d?:\d\d)$"
+
+
+def start_of_range(clocks: pl.Series) -> pl.Series:
+    """`08:00-09:00` is a range if its end moves along. Otherwise that is an offset."""
+    ranges = clocks.str.extract(_BARE_RANGE, 2).n_unique() > 3
+    return clocks.str.replace(_BARE_RANGE, "$1") if ranges else clocks
+
+
+def read_clocks(texts: pl.Series) -> pl.DataFrame:
+    """`since_midnight` (null if unreadable) and `offset` in microseconds, and the `zone` abbreviation."""
+
+    def number(group: str) -> pl.Expr:
+        return pl.col(group).cast(pl.Int64, strict=False)
+
+    hour, minute, second = number("hour"), number("minute").fill_null(0), number("second").fill_null(0)
+    half, zone = pl.col("half").str.to_lowercase(), pl.col("zone").str.to_uppercase()
+    fraction = pl.col("fraction").str.pad_end(6, "0").str.head(6).cast(pl.Int64, strict=False).fill_null(0)
+    full_hour = pl.when(half == "p").then(hour % 12 + 12).when(half == "a").then(hour % 12).otherwise(hour)
+    since_midnight = full_hour * HOUR + minute * MINUTE + second * SECOND + fraction
+    offset = number("zone_hour") * HOUR + number("zone_minute").fill_null(0) * MINUTE
+    fits = (hour <= 24) & (minute < 60) & (second <= 60) & (since_midnight <= DAY)
+    return (
+        texts.str.extract_groups(CLOCK)
+        .struct.unnest()
+        .select(
+            since_midnight=pl.when(fits & (offset.fill_null(0) <= 14 * HOUR)).then(since_midnight),
+            offset=pl.when(pl.col("sign") == "-")
+            .then(-offset)
+            .when(pl.col("sign") == "+")
+            .then(offset)
+            .when(zone.is_in(["Z", "UTC", "GMT"]))
+            .then(0),
+            zone=zone,
+        )
+    )

@@ -1,0 +1,91 @@
+"""Opens a file and hands it to the reader of its format, which is told by content and not by name."""
+
+import gzip
+import io
+import re
+import zlib
+from pathlib import Path
+from typing import BinaryIO, cast
+
+import chardet
+
+from forecast_core.errors import RollcastError
+from forecast_core.file_options import FileOptions
+from rollcast.reading import limits
+from rollcast.reading.cells import Cells
+from rollcast.reading.delimited import read_delimited
+from rollcast.reading.records import read_json, read_parquet
+from rollcast.reading.workbook import read_workbook
+
+# With a longer list chardet takes Western European files for Thai or Cyrillic ones.
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252", "gb18030")
+_BLOCK_BYTES = 1 << 22
+_JSON_START = re.compile(r'\s*((//|#|```).*\s*)*(?P<array>\[\s*)?\{\s*"')
+
+
+def read_cells(path: Path, options: FileOptions, notes: list[str]) -> Cells:
+    wanted = [*options.time, *options.target, *options.feature, *options.known, *filter(None, [options.series])]
+    try:
+        with path.open("rb") as file:
+            stream = _unpacked(file)
+            signature = _peek(stream, 4)
+            if not signature:
+                raise RollcastError(f"{path} is empty: export it again")
+            if signature == b"PAR1":
+                return read_parquet(io.BytesIO(stream.read()))
+            if signature in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
+                return read_workbook(stream.read(), options.sheet, wanted, notes)
+            return _read_text(stream, options.encoding, wanted)
+    except (gzip.BadGzipFile, zlib.error, EOFError):
+        raise RollcastError(f"{path} is a damaged or incomplete gzip file: copy or export it again") from None
+    except OSError as error:
+        raise RollcastError(f"cannot read {path} ({error.strerror}): give the path of a data file") from None
+
+
+def _unpacked(file: BinaryIO) -> BinaryIO:
+    """The file's content, once it is known to be within the limits."""
+    if not file.seekable():
+        file = io.BytesIO(file.read())
+    limits.BYTES.check(file.seek(0, io.SEEK_END))
+    file.seek(0)
+    stream = cast(BinaryIO, gzip.GzipFile(fileobj=file)) if _peek(file, 2) == b"\x1f\x8b" else file
+    size = lines = 0
+    while block := stream.read(_BLOCK_BYTES):
+        size, lines = size + len(block), lines + block.count(b"\n")
+        limits.BYTES.check(size)
+        limits.ROWS.check(lines - 1)
+    stream.seek(0)
+    return stream
+
+
+def _peek(stream: BinaryIO, size: int) -> bytes:
+    start = stream.read(size)
+    stream.seek(0)
+    return start
+
+
+def _read_text(stream: BinaryIO, encoding: str | None, wanted: list[str]) -> Cells:
+    head = _peek(stream, _BLOCK_BYTES)
+    encoding = encoding or chardet.detect(head, max_bytes=len(head), include_encodings=_ENCODINGS)["encoding"]
+    if encoding is None:
+        raise RollcastError(
+            "the file is not CSV, text, XLSX, Parquet or JSON Lines: save it as one of those, "
+            "or name its --encoding if it is text"
+        )
+    try:
+        text = io.TextIOWrapper(stream, encoding)
+        start = text.read(4096)
+        text.seek(0)
+        if start.startswith("\ufeff"):
+            text.read(1)
+        if json_start := _JSON_START.match(start.removeprefix("\ufeff")):
+            return read_json(text, is_array=bool(json_start["array"]))
+        return read_delimited(text, wanted)
+    except UnicodeError:
+        raise RollcastError(
+            f"the file is not {encoding} text throughout: name its --encoding, such as cp1252 or utf-8"
+        ) from None
+    except LookupError as error:
+        if type(error) is not LookupError:
+            raise
+        raise RollcastError(f"unknown --encoding {encoding!r}: use a name such as utf-8 or cp1252") from None

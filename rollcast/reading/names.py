@@ -1,0 +1,47 @@
+"""What column names say about their columns."""
+
+import re
+import unicodedata
+
+
+def folded(name: str) -> str:
+    """A name without its letter case and spacing."""
+    return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFKC", name).casefold()).strip()
+
+
+def words(name: str) -> list[str]:
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)
+    return re.findall(r"[^\W\d_]+", folded(spaced))
+
+
+class Vocabulary:
+    def __init__(self, spellings: str) -> None:
+        self._words = frozenset(spellings.split())
+
+    def occurs_in(self, name: str) -> bool:
+        return not self._words.isdisjoint(words(name))
+
+    def spells(self, name: str) -> bool:
+        """Whether the name has no other words, apart from a remark in brackets."""
+        found = words(re.sub(r"[(\[].*", "", name))
+        return bool(found) and self._words.issuperset(found)
+
+
+TIME = Vocabulary(
+    "time timestamp datetime date ts ds dt t epoch unix unixtime utc day week month quarter year period hour "
+    "created updated zeit uhrzeit zeitstempel datum jahr fecha hora heure data ora tijd 日期 时间 日付 時刻"
+)
+START = Vocabulary("start starting begin beginning from open von beginn ab début debut inicio desde van")
+END = Vocabulary("end ending to until stop close bis ende fin hasta tot")
+UTC = Vocabulary("utc gmt")
+YEAR = Vocabulary("year yr yyyy jahr année año anno jaar 年")
+QUARTER = Vocabulary("quarter qtr quartal trimestre")
+MONTH = Vocabulary("month mo mon mm monat mois mes mese maand 月")
+DAY = Vocabulary("day dy dd tag jour día dia giorno dag 日")
+HOUR = Vocabulary("hour hr hh he hhmm time ending beginning of stunde uhrzeit heure hora ora uur 时 時")
+MINUTE = Vocabulary("minute mn minuto minuut 分")
+ROW_NUMBER = Vocabulary("row index idx id no nr record unnamed column")
+SERIES_ID = Vocabulary(
+    "id series unique item sku product meter sensor device station site store customer client host "
+    "instance entity symbol ticker metric name key"
+)

@@ -1,0 +1,51 @@
+"""Times written as numbers: years, 20240301, spreadsheet serials and epochs."""
+
+import polars as pl
+
+from forecast_core.clock import DAY, SECOND
+
+_YEARS = (1700, 2250)
+_SERIALS = (10_000, 80_000)
+_SERIAL_OF_1970 = 25_569
+_EARLIEST_EPOCH = 1e8
+_COMPACT_FORMAT = "%Y%m%d%H%M%S"
+_COMPACT_PADDING = "00000101000000"
+
+
+def is_plausible_time(number: float) -> bool:
+    if _YEARS[0] <= number < _YEARS[1] or _SERIALS[0] <= number < _SERIALS[1]:
+        return True
+    if any(1900 <= number / 100**pairs < 2100 for pairs in range(1, 6)):
+        return True
+    return any(3e8 <= number / 1000**power < 4.2e9 for power in range(4))
+
+
+def read_numeric_times(texts: pl.Series) -> tuple[pl.Series, str] | None:
+    """Microseconds since 1970 and the name of the notation, if the numbers fit one."""
+    numbers = texts.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False).fill_nan(None)
+    typical = numbers.quantile(0.5, "lower")
+    if not isinstance(typical, float) or not 0 < typical < 1e20:
+        return None
+    if (compact := _read_compact(numbers, typical)) is not None:
+        return compact, "digits of a date"
+    if _SERIALS[0] <= typical < _SERIALS[1]:
+        seconds = ((numbers - _SERIAL_OF_1970) * (DAY // SECOND)).round()
+        return (seconds * SECOND).cast(pl.Int64, strict=False), "spreadsheet serial dates"
+    if typical < _EARLIEST_EPOCH:
+        return None
+    power = sum(typical >= 1000**power * _EARLIEST_EPOCH for power in range(1, 4))
+    micros = (numbers * SECOND / 1000**power) if power == 0 else numbers / 1000.0 ** (power - 2)
+    unit = ("seconds", "milliseconds", "microseconds", "nanoseconds")[power]
+    return micros.round().cast(pl.Int64, strict=False), f"epoch {unit}"
+
+
+def _read_compact(numbers: pl.Series, typical: float) -> pl.Series | None:
+    """From 2024 to 20240301143000. Hardly any run of epochs spells valid dates throughout."""
+    digits = str(int(typical))
+    earliest = _YEARS[0] if len(digits) <= 8 else 1900
+    if len(digits) % 2 or len(digits) > 14 or not earliest <= int(digits[:4]) < _YEARS[1]:
+        return None
+    whole = pl.select(pl.when(numbers % 1 == 0).then(numbers)).to_series().cast(pl.Int64, strict=False)
+    padded = whole.cast(pl.String) + _COMPACT_PADDING[len(digits) :]
+    micros = padded.str.to_datetime(_COMPACT_FORMAT, time_unit="us", strict=False).cast(pl.Int64)
+    return micros if micros.count() >= 0.9 * numbers.count() else None

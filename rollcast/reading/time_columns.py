@@ -1,0 +1,107 @@
+"""Finds the column, or the columns, that hold the time."""
+
+from statistics import median
+
+import polars as pl
+
+from forecast_core.errors import RollcastError
+from rollcast.reading import names
+from rollcast.reading.cells import Cells
+from rollcast.reading.clock_times import CLOCK_TAIL
+from rollcast.reading.kinds import Kind
+from rollcast.reading.numeric_times import is_plausible_time
+from rollcast.reading.wording import listed, quoted
+
+
+def find_time_columns(cells: Cells, notes: list[str]) -> list[str]:
+    dated = cells.named(Kind.DATE)
+    numeric = [name for name in cells.named(Kind.NUMBER) if _is_numeric_time(cells, name)]
+    parts = _date_parts(cells)
+    # A constant date, such as that of the export, gives way to times that move.
+    if any(cells.frame[name].n_unique() > 1 for name in dated) or not (numeric or parts):
+        candidates = dated + [name for name in numeric if dated and names.TIME.spells(name)]
+    elif parts and all(name in parts for name in numeric):
+        return parts + _time_of_day(cells, parts, notes)
+    else:
+        candidates = dated + numeric
+    if not candidates:
+        raise RollcastError(
+            f"found no column of dates among {listed(cells.names)}: name it with --time COL, "
+            "and write its times like 2024-03-01 14:30"
+        )
+    date = _choose(cells, candidates, notes)
+    return [date, *_time_of_day(cells, [date], notes)]
+
+
+def _is_numeric_time(cells: Cells, name: str) -> bool:
+    if not names.TIME.occurs_in(name) and (name != cells.names[0] or cells.named(Kind.DATE)):
+        return False
+    numbers = pl.Series(cells.sample(name)).str.replace(",", ".").cast(pl.Float64, strict=False).drop_nulls()
+    return len(numbers) > 0 and is_plausible_time(median(numbers))
+
+
+def _date_parts(cells: Cells) -> list[str]:
+    """The columns of a date that is split into year, month and day, or year and quarter."""
+
+    def spelt(*vocabularies: names.Vocabulary) -> list[str]:
+        return [name for vocabulary in vocabularies for name in cells.names if vocabulary.spells(name)][:1]
+
+    year, month = spelt(names.YEAR), spelt(names.MONTH, names.QUARTER)
+    return year + month + spelt(names.DAY) if year and month else []
+
+
+def _time_of_day(cells: Cells, date: list[str], notes: list[str]) -> list[str]:
+    """The columns that add a time of day to a bare date. A column such as `sunrise` does not."""
+    clocks = cells.named(Kind.CLOCK)
+    hours = [name for name in cells.named(Kind.NUMBER) if names.HOUR.spells(name) and name not in date]
+    if not (clocks or hours) or _has_time_of_day(cells, date[0]):
+        return []
+    repeats = cells.frame.select(pl.selectors.by_name(date)).n_unique() < 0.75 * cells.frame.height
+
+    def signs(name: str) -> int:
+        adjacent = abs(cells.names.index(name) - cells.names.index(date[-1])) == 1
+        named = any(words.occurs_in(name) for words in (names.TIME, names.START, names.END))
+        return repeats + adjacent + named
+
+    if clocks := [name for name in clocks if signs(name) >= 2]:
+        return [_choose(cells, clocks, notes)]
+    if hours and repeats:
+        return hours[:1] + [name for name in cells.names if names.MINUTE.spells(name)][:1]
+    return []
+
+
+def _has_time_of_day(cells: Cells, name: str) -> bool:
+    sample = pl.Series(cells.sample(name))
+    if cells.kinds[name] is Kind.NUMBER:
+        return bool(sample.str.contains(r"^\d{9}|[.,]0*[1-9]").any())
+    return sample.str.extract(CLOCK_TAIL, 0).drop_nulls().n_unique() > 1
+
+
+def _choose(cells: Cells, candidates: list[str], notes: list[str]) -> str:
+    if len(candidates) == 1:
+        return candidates[0]
+    variety = {name: cells.frame[name].n_unique() for name in candidates}
+    finest = [name for name in candidates if variety[name] >= 0.9 * max(variety.values())]
+    dated = [name for name in finest if cells.kinds[name] is not Kind.NUMBER]
+    for narrowed in (
+        dated,
+        [name for name in finest if names.START.occurs_in(name)],
+        [name for name in finest if not names.END.occurs_in(name)],
+        [name for name in finest if any(_ends(cells, other, name) for other in finest if other != name)],
+        [name for name in finest if names.UTC.occurs_in(name)],
+    ):
+        finest = [name for name in finest if name in narrowed] or finest
+    if not all(cells.frame[name].equals(cells.frame[finest[0]]) for name in finest):
+        raise RollcastError(f"the columns {listed(finest)} all hold times: choose one with --time COL")
+    others = [name for name in candidates if name != finest[0]]
+    notes.append(f"the time is taken from {quoted(finest[0])}, not {listed(others)} (--time overrides this)")
+    return finest[0]
+
+
+def _ends(cells: Cells, end: str, start: str) -> bool:
+    """Whether each row's `end` is the next period's `start`, in a file that runs either way."""
+    starts, ends = cells.frame[start], cells.frame[end]
+    follows = (starts.shift(-1) == ends).sum() > len(starts) / 2
+    newest_first = (starts.shift(1) == ends).sum() > len(starts) / 2
+    # Which way the file runs is not known yet, so the columns' own order has to agree.
+    return (follows or newest_first) and cells.names.index(start) < cells.names.index(end)

@@ -1,0 +1,19 @@
+"""Counts and lists as they appear in messages."""
+
+from collections.abc import Sequence
+
+_LONGEST_QUOTE = 60
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def quoted(text: str | None) -> str:
+    text = text or ""
+    return repr(text if len(text) <= _LONGEST_QUOTE else text[:_LONGEST_QUOTE] + "...")
+
+
+def listed(names: Sequence[str], most: int = 12) -> str:
+    shown = ", ".join(map(quoted, names[:most]))
+    return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
