@@ -35,6 +35,7 @@ class Run:
 
 def train(table: SeriesTable, options: FileOptions, config: TrainConfig) -> Run:
     network_type, device = find_network(config.model), _find_device(config)
+    config = config.over(network_type.preset)
     panel = Panel.build(table, plan(table, options, config))
     parts = split(panel, config.split)
     if len(parts.train) < MIN_TRAIN_WINDOWS or not len(parts.validation):
