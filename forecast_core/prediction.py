@@ -12,6 +12,7 @@ from forecast_core.windows import Predictor, Windows
 
 # How far a series may leave the range a scaler was fitted on, in widths of that range.
 _FITTED_REACH = 0.5
+NOT_FINITE = "the model's output was not finite"
 
 
 class Prediction(NamedTuple):
@@ -47,7 +48,7 @@ def too_little_history(spec: ModelSpec, readings: int) -> str:
 
 def _objections(windows: Windows, output: Floats32, spec: ModelSpec) -> dict[int, str]:
     not_finite = ~np.isfinite(output).all(axis=(1, 2, 3))
-    objections = dict.fromkeys(np.flatnonzero(not_finite).tolist(), "the model's output was not finite")
+    objections = dict.fromkeys(np.flatnonzero(not_finite).tolist(), NOT_FINITE)
     for target, fit in enumerate(spec.fitted_scales):
         reach = _FITTED_REACH * (fit.highest - fit.lowest)
         typical = np.median(windows.inputs.history[:, target], axis=1).astype(np.float64) * fit.scale + fit.level

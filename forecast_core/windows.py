@@ -63,7 +63,7 @@ class Windows:
             shift.history_to_wall(cells.reshape(frames.targets.shape))
         self._shift = None if spec.last_step_only else shift
         self._floor = np.where(cells.min(axis=1) < 0, -np.inf, 0.0)
-        self._level, self.scale = _normalise(cells, spec)
+        self.level, self.scale = _normalise(cells, spec)
 
         leads = np.arange(1 - spec.context * spec.past_calendar, spec.horizon + 1)
         self.inputs = Inputs(
@@ -79,7 +79,7 @@ class Windows:
         cells[self._counters] = counters.future_increments(cells[self._counters], self._last_readings)
         if self._shift:
             self._shift.future_to_wall(cells.reshape(future.shape))
-        scaled = (cells - self._level[:, None]) / np.where(self.scale > 0, self.scale, np.nan)[:, None]
+        scaled = (cells - self.level[:, None]) / np.where(self.scale > 0, self.scale, np.nan)[:, None]
         return scaled.clip(-1e4, 1e4).astype(np.float32).reshape(future.shape)
 
     def restore(self, output: Floats32) -> Floats:
@@ -88,7 +88,7 @@ class Windows:
         quantiles = output.reshape(-1, len(LEVELS), self._leads).astype(np.float64)
         _sort_levels(quantiles)
         quantiles *= self.scale[:, None, None]
-        quantiles += self._level[:, None, None]
+        quantiles += self.level[:, None, None]
         np.maximum(quantiles, self._floor[:, None, None], out=quantiles)
         if self._shift:
             self._shift.future_to_utc(quantiles.reshape(self._shape[0], -1, quantiles.shape[2]))
