@@ -1,7 +1,11 @@
-"""The forecast that needs no training: the season that fits best, repeated, plus a trend where one is clear."""
+"""The forecast that needs no training: simple rules, blended by how well each did within the window.
+
+A rule is a season's profile (or none), moved by the series' latest distance from it, on top of a trend where
+one is clear.
+"""
 
 from dataclasses import dataclass
-from math import ceil
+from functools import lru_cache
 
 import numpy as np
 
@@ -12,6 +16,14 @@ from forecast_core.windows import Inputs
 # A logistic distribution's quantiles, in mean absolute errors. At 10 and 90% normal and Laplace errors agree.
 _SPREADS = (np.log(np.divide(LEVELS, np.subtract(1, LEVELS))) / np.log(4)).astype(np.float32)
 _CLEAR_TREND = 3.5  # standard errors
+_CYCLES = 6
+"""A profile is the mean of up to so many, or the last one alone."""
+_SPANS = (1, 6, 32)
+"""The numbers of steps that the distance from a profile is averaged over."""
+_TESTED_LEADS = (1, 3, 10, 30, 100)
+_TESTED_STEPS = 168
+_DECISIVENESS = 9
+"""A rule's weight is its error to the minus this."""
 
 
 @dataclass(frozen=True)
@@ -25,48 +37,66 @@ class Baseline:
         history = inputs.history.reshape(-1, spec.context)
         steps = np.rint(inputs.coverage.ravel() * spec.context).astype(np.int64)
         slope = _clear_slope(history, steps, spec.seasons)
-        flat = np.subtract(history, slope * np.arange(1 - spec.context, 1, dtype=np.float32), dtype=np.float32)
+        flat = history - slope * np.arange(1 - spec.context, 1, dtype=np.float32)
 
-        seasons = (1, *spec.seasons)
-        errors = np.stack([self._expected_errors(flat, steps, season) for season in seasons])
-        repeats = np.stack([flat[:, np.arange(spec.horizon) % season - season] for season in seasons])
-        best = errors.mean(axis=2).argmin(axis=0), np.arange(len(history))
-        median = repeats[best] + slope * np.arange(1, spec.horizon + 1, dtype=np.float32)
-        quantiles: Floats32 = median[:, None] + _SPREADS[:, None] * errors[best][:, None]
+        profiles = [
+            (0, 0),
+            *((season, _CYCLES) for season in spec.seasons[:2]),
+            *((main, 1) for main in spec.seasons[:1]),
+        ]
+        rules = [_try_profile(flat, steps, *profile, spec.horizon) for profile in profiles]
+        forecasts, errors = map(np.concatenate, zip(*rules, strict=True))
+        weights = ((errors.min(axis=0) + 1e-9) / (errors + 1e-9)) ** _DECISIVENESS
+        weights /= weights.sum(axis=0)
+        median = (weights * forecasts).sum(axis=0) + slope * np.arange(1, spec.horizon + 1, dtype=np.float32)
+        quantiles: Floats32 = median[:, None] + _SPREADS[:, None] * (weights * errors).sum(axis=0)[:, None]
         return quantiles.reshape(*inputs.coverage.shape, len(LEVELS), spec.horizon)
 
-    def _expected_errors(self, history: Floats32, steps: Ints, season: int) -> Floats32:
-        """[rows, horizon] mean absolute errors of repeating a season, from how well that did in the window."""
-        spec = self.spec
-        near = _mean_change(history, steps, season)
-        cycles = min(ceil(spec.horizon / season), spec.context // (2 * season))
-        if season == 1 and spec.seasons:
-            cycles = min(cycles, spec.seasons[0] // 2)  # a whole season later, the last value looks good again
-        growth = np.full_like(near, 0.5)
-        if cycles > 1:
-            far = _mean_change(history, steps, season * cycles)
-            measured = np.isfinite(far) & (far > 0) & (near > 0)
-            growth[measured] = (np.log(far[measured] / near[measured]) / np.log(cycles)).clip(0, 1)
-        if season == 1:
-            near[np.isinf(near)] = 0  # a single point
-        cycles_ahead = (np.arange(spec.horizon) // season + 1).astype(np.float32)
-        return near[:, None] * cycles_ahead ** growth[:, None]
+
+def _try_profile(history: Floats32, steps: Ints, season: int, cycles: int, horizon: int) -> tuple[Floats32, Floats32]:
+    """The forecasts of one profile's rules and their mean absolute errors, each [rules, rows, horizon]."""
+    leads, interpolation = _tested_leads(horizon)
+    residuals, profile = _without_profile(history, season, cycles, horizon)
+    tested = min(_TESTED_STEPS, residuals.shape[1])
+    distances = _trailing_means(residuals, tested + leads[-1], with_zero=season > 0)
+
+    misses = np.abs(np.stack([residuals[:, -tested:] - distances[..., -tested - lead : -lead] for lead in leads], 2))
+    counts = np.minimum(steps[:, None] - season - leads, tested)
+    if counts.min() < tested:
+        misses *= np.arange(tested, 0, -1) <= counts[..., None]
+    errors = misses @ np.ones(tested, np.float32) / np.maximum(counts, 1).astype(np.float32)
+    # Where the history is too short to test a lead, errors grow as a random walk's do.
+    errors = np.where(counts > leads // 2, errors, errors[..., :1] * np.sqrt(leads, dtype=np.float32))
+    errors = np.maximum.accumulate(errors, axis=2) @ interpolation
+    if season:
+        errors *= (np.arange(horizon, dtype=np.float32) // season + 1) ** 0.15
+        errors[:, counts[:, 0] <= max(season // 4, 2)] = 1e9
+    return profile + distances[..., -1:], errors
 
 
-def _changes(history: Floats32, steps: Ints, lag: int) -> tuple[Floats32, Ints]:
-    """Differences over `lag` steps, zero where they reach into the padding, and the count of the others."""
-    changes = history[:, lag:] - history[:, :-lag]
-    counts = np.maximum(steps - lag, 0)
-    if counts.min() < changes.shape[1]:
-        changes *= np.arange(changes.shape[1], 0, -1) <= counts[:, None]
-    return changes, counts
+def _without_profile(history: Floats32, season: int, cycles: int, horizon: int) -> tuple[Floats32, Floats32]:
+    """What is left of each step once the cycles before it have had their say, and what they say of the horizon."""
+    if not season:
+        return history, np.zeros((1, horizon), np.float32)
+    profile = history.copy()
+    for cycle in range(1, min(cycles, history.shape[1] // season)):
+        profile[:, cycle * season :] += (history[:, : -cycle * season] - profile[:, cycle * season :]) / (cycle + 1)
+    return history[:, season:] - profile[:, :-season], profile[:, np.arange(horizon) % season - season]
 
 
-def _mean_change(history: Floats32, steps: Ints, lag: int) -> Floats32:
-    """Infinite where the history is too short to tell."""
-    changes, counts = _changes(history, steps, lag)
-    mean = np.abs(changes).sum(axis=1) / np.maximum(counts, 1)
-    return np.where(counts > lag // 4, mean, np.inf).astype(np.float32)
+def _trailing_means(values: Floats32, length: int, with_zero: bool) -> Floats32:
+    """[spans, rows, length]: the means that end at each of the last steps."""
+    sums = values.take(np.arange(-length - _SPANS[-1], 0) + values.shape[1], axis=1, mode="clip").cumsum(axis=1)
+    means = [(sums[:, -length:] - sums[:, -length - span : -span]) / np.float32(span) for span in _SPANS]
+    return np.stack(means + [np.zeros_like(means[0])] * with_zero)
+
+
+@lru_cache(maxsize=64)
+def _tested_leads(horizon: int) -> tuple[Ints, Floats32]:
+    """The leads, and the [leads, horizon] weights that carry their errors to every step ahead."""
+    leads, ahead = np.array(_TESTED_LEADS[: np.searchsorted(_TESTED_LEADS, horizon) + 1]), np.arange(1, horizon + 1)
+    weights = [np.interp(np.sqrt(ahead), np.sqrt(leads), row) for row in np.eye(len(leads))]
+    return leads, (weights * np.maximum(ahead / leads[-1], 1) ** 0.25).astype(np.float32)
 
 
 def _clear_slope(history: Floats32, steps: Ints, seasons: tuple[int, ...]) -> Floats32:
@@ -75,7 +105,9 @@ def _clear_slope(history: Floats32, steps: Ints, seasons: tuple[int, ...]) -> Fl
     for lag in (1, seasons[0] if seasons else 8):
         if lag >= history.shape[1]:
             continue
-        changes, counts = _changes(history, steps, lag)
+        changes, counts = history[:, lag:] - history[:, :-lag], np.maximum(steps - lag, 0)
+        if counts.min() < changes.shape[1]:
+            changes *= np.arange(changes.shape[1], 0, -1) <= counts[:, None]
         mean = changes.sum(axis=1) / np.maximum(counts, 1)
         variance = np.einsum("ij,ij->i", changes, changes) / np.maximum(counts, 1) - mean**2
         independent = np.maximum(counts / lag - 1, 0)
