@@ -1,6 +1,7 @@
 """What `rollcast inspect` prints: how a file was understood."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -103,17 +104,14 @@ def _value_at(reading: Reading, instant: int, end: int) -> float | str | None:
 
 def _column_reports(rows: Rows, reading: Reading | None) -> list[ColumnReport]:
     options = reading.options if reading else rows.options
-    uses = {
-        name: use
-        for use, names in {
-            "time": rows.time_columns,
-            "series": [options.series],
-            "target": options.target,
-            "feature": options.feature,
-            "known ahead": options.known,
-        }.items()
-        for name in names
+    columns_by_use: dict[str, Sequence[str | None]] = {
+        "time": rows.time_columns,
+        "series": [options.series],
+        "target": options.target,
+        "feature": options.feature,
+        "known ahead": options.known,
     }
+    uses = {name: use for use, names in columns_by_use.items() for name in names}
 
     def suspects(name: str) -> list[SuspectCode]:
         if reading and name in reading.columns:

@@ -1,5 +1,6 @@
 """A file's table as named columns of text, whatever its format was."""
 
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
@@ -78,10 +79,10 @@ class Cells:
             "If those look garbled, name the file's --encoding"
         )
 
-    def cite(self, column: str, row: int) -> str:
-        """A cell and its place, for a message."""
-        place = "line" if self.origin.separator else "row"
-        return f"{quoted(self.frame[row, column])} on {place} {self.lines[row]}"
+    def cite(self, columns: str | Sequence[str], row: int) -> str:
+        """The text of a row in one or more columns, and its place, for a message."""
+        texts = [self.frame[row, name] or "" for name in ([columns] if isinstance(columns, str) else columns)]
+        return f"{quoted(' '.join(texts))} on {'line' if self.origin.separator else 'row'} {self.lines[row]}"
 
     def sample(self, name: str) -> list[str]:
         size = min(max(_SAMPLED_CELLS // self.frame.width, _SAMPLED_ROWS.start), _SAMPLED_ROWS.stop)
@@ -126,9 +127,10 @@ def with_times_in_rows(cells: Cells, notes: list[str]) -> Cells:
 
 def _distinct_names(header: Sequence[str]) -> list[str]:
     tidy = [" ".join(unicodedata.normalize("NFC", name).split()) for name in header]
-    counts = Counter(tidy)
+    # polars would take these for patterns.
+    unfit = {name for name, count in Counter(tidy).items() if count > 1 or re.fullmatch(r"\*|\^.*\$", name)}
     names = [
-        f"column {number}" if not name else f"{name} (column {number})" if counts[name] > 1 else name
+        f"column {number}" if not name else f"{name} (column {number})" if name in unfit else name
         for number, name in enumerate(tidy, 1)
     ]
     return names if len(set(names)) == len(names) else _distinct_names(names)

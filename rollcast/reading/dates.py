@@ -45,7 +45,7 @@ _EPOCH = date(1970, 1, 1).toordinal()
 def parse_date(text: str, order: DateOrder) -> int | None:
     """Days since 1970. A week, month, quarter or year stands for its first day."""
     plain = _FILLER.sub(" ", unicodedata.normalize("NFKC", text).lower())
-    if not re.fullmatch(r"[\w\s/.,'-]{4,40}", plain):
+    if not re.fullmatch(r"[\s,.]*\w[\w\s/.,'-]{3,40}", plain):
         return None
     tokens = re.findall(r"[0-9]+|[^\W0-9_]+", plain)
     numbers = [token for token in tokens if token.isdecimal()]

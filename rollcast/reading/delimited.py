@@ -3,7 +3,7 @@
 import csv
 import re
 from collections.abc import Iterator, Sequence
-from itertools import chain, islice, zip_longest
+from itertools import chain, islice
 from typing import TextIO
 
 import polars as pl
@@ -51,23 +51,28 @@ def _find_separator(head: Sequence[str]) -> str:
     if head and (declared := re.match(r'(?i)"?sep=([^"\r\n])', head[0])):
         return declared[1]
 
-    def readable_characters(separator: str) -> int:
+    def readable_characters(separator: str) -> float:
         rows = csv.reader((line[:300] for line in head), delimiter=separator, skipinitialspace=True)
         cells = (cell.strip() for row in rows if len(row) > 1 for cell in row)
-        return sum(len(cell) for cell in cells if cell_kind(cell) is not Kind.TEXT)
+        # Spaces also cut timestamps into readable pieces, so they count for little.
+        weight = 0.05 if separator == " " else 1
+        return weight * sum(len(cell) for cell in cells if cell_kind(cell) is not Kind.TEXT)
 
     return max(_SEPARATORS, key=readable_characters)
 
 
 def _batches(rows: Iterator[Row], layout: Layout, first_line: int, separator: str) -> Iterator[pl.DataFrame]:
     width, height = len(layout.names), 0
-    schema = {str(column): pl.String for column in range(width)}
-    while batch := list(islice(rows, max(_BATCH_CELLS // width, 200))):
-        if set(map(len, batch)) != {width}:
-            batch = [_fitted(row, layout, line, separator) for line, row in enumerate(batch, first_line + height)]
-        height += len(batch)
+    while True:
+        # One flat list: keeping a list for each row would have the garbage collector take most of the time.
+        cells: list[str] = []
+        for row in islice(rows, max(_BATCH_CELLS // width, 200)):
+            cells += row if len(row) == width else _fitted(row, layout, first_line + height, separator)
+            height += 1
+        if not cells:
+            return
         limits.check_shape(height, width)
-        yield trimmed(pl.DataFrame(list(zip_longest(*batch)), schema=schema, orient="col"))
+        yield trimmed(pl.DataFrame([pl.Series(str(n), cells[n::width], pl.String) for n in range(width)]))
 
 
 def _fitted(row: Row, layout: Layout, line: int, separator: str) -> Row:

@@ -15,16 +15,17 @@ from rollcast.reading import limits
 from rollcast.reading.cells import Cells
 from rollcast.reading.delimited import read_delimited
 from rollcast.reading.records import read_json, read_parquet
+from rollcast.reading.roles import named_columns
 from rollcast.reading.workbook import read_workbook
 
 # With a longer list chardet takes Western European files for Thai or Cyrillic ones.
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252", "gb18030")
 _BLOCK_BYTES = 1 << 22
-_JSON_START = re.compile(r'\s*((//|#|```).*\s*)*(?P<array>\[\s*)?\{\s*"')
+_JSON_START = re.compile(r'\s*((//|#|```).*\n\s*)*(?P<array>\[\s*)?\{\s*"')
 
 
 def read_cells(path: Path, options: FileOptions, notes: list[str]) -> Cells:
-    wanted = [*options.time, *options.target, *options.feature, *options.known, *filter(None, [options.series])]
+    wanted = [*options.time, *named_columns(options)]
     try:
         with path.open("rb") as file:
             stream = _unpacked(file)
@@ -74,18 +75,19 @@ def _read_text(stream: BinaryIO, encoding: str | None, wanted: list[str]) -> Cel
         )
     try:
         text = io.TextIOWrapper(stream, encoding)
-        start = text.read(4096)
-        text.seek(0)
-        if start.startswith("\ufeff"):
-            text.read(1)
-        if json_start := _JSON_START.match(start.removeprefix("\ufeff")):
-            return read_json(text, is_array=bool(json_start["array"]))
-        return read_delimited(text, wanted)
+    except LookupError:
+        raise RollcastError(f"unknown --encoding {encoding!r}: use a name such as utf-8 or cp1252") from None
+    try:
+        with text:
+            start = text.read(4096)
+            text.seek(0)
+            # `--encoding utf-8` leaves a byte order mark in the text.
+            if start.startswith("\ufeff"):
+                start = start.removeprefix(text.read(1))
+            if json_start := _JSON_START.match(start):
+                return read_json(text, is_array=bool(json_start["array"]))
+            return read_delimited(text, wanted)
     except UnicodeError:
         raise RollcastError(
             f"the file is not {encoding} text throughout: name its --encoding, such as cp1252 or utf-8"
         ) from None
-    except LookupError as error:
-        if type(error) is not LookupError:
-            raise
-        raise RollcastError(f"unknown --encoding {encoding!r}: use a name such as utf-8 or cp1252") from None

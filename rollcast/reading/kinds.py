@@ -11,7 +11,9 @@ from rollcast.reading.dates import parse_date
 from rollcast.reading.missing import NO_NUMBER
 from rollcast.reading.numbers import looks_like_number
 
-_PLAIN_NUMBER = re.compile(r"[+-]?\d+([.,]\d+)?")
+TRUTH_VALUES = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
+
+_PLAIN_NUMBER = re.compile(r"[+-]?\d+([.,]\d*)?")
 _LONGEST_VALUE = 100
 
 
@@ -19,6 +21,7 @@ class Kind(StrEnum):
     DATE = "date"
     CLOCK = "time of day"
     NUMBER = "number"
+    TRUTH = "true/false"
     TEXT = "text"
     EMPTY = "empty"
 
@@ -29,15 +32,15 @@ def cell_kind(text: str) -> Kind:
         return Kind.NUMBER
     if text.lower() in NO_NUMBER:
         return Kind.EMPTY
+    if text.lower() in TRUTH_VALUES:
+        return Kind.TRUTH
     if len(text) > _LONGEST_VALUE:
         return Kind.TEXT
     start = re.sub(RANGE_END, "", text)
     date = re.sub(CLOCK_TAIL, "", start)
-    if not looks_like_number(date) or date != start:
-        if parse_date(date, "dmy") is not None or parse_date(date, "mdy") is not None:
-            return Kind.DATE
-        if parse_date(date, "ymd") is not None and not _is_clock(start):
-            return Kind.DATE
+    ends_well = date == start or re.match(CLOCK, start.removeprefix(date))
+    if ends_well and any(parse_date(date, order) is not None for order in ("dmy", "mdy", "ymd")):
+        return Kind.DATE
     if _is_clock(start):
         return Kind.CLOCK
     return Kind.NUMBER if looks_like_number(text) else Kind.TEXT
@@ -50,8 +53,8 @@ def _is_clock(text: str) -> bool:
 
 def column_kind(texts: Iterable[str]) -> Kind:
     filled = {text: kind for text in texts if (kind := cell_kind(text)) is not Kind.EMPTY}
-    kinds = Counter(filled.values())
+    counts = Counter[Kind](filled.values())
     # Some times of day, such as 10.11.00, pass for dates too.
-    if kinds[Kind.CLOCK] and all(map(_is_clock, filled)) and len({text[-2:] for text in filled}) == 1:
-        return Kind.CLOCK if next(iter(filled)).endswith("00") else kinds.most_common(1)[0][0]
-    return max(Kind, key=kinds.__getitem__) if kinds else Kind.EMPTY
+    if counts[Kind.CLOCK] > 1 and all(map(_is_clock, filled)):
+        return Kind.CLOCK
+    return max(Kind, key=counts.__getitem__) if counts else Kind.EMPTY

@@ -1,7 +1,5 @@
 """From the file's own clock to UTC, through clock changes and stamps that mark the end of a step."""
 
-from collections.abc import Callable
-
 import numpy as np
 import polars as pl
 
@@ -10,13 +8,16 @@ from forecast_core.clock import DAY, HOUR, from_wall, to_wall, utc_offsets, week
 from forecast_core.errors import RollcastError
 from forecast_core.file_options import FileOptions
 from forecast_core.steps import Step
+from rollcast.reading.cells import Cells
+from rollcast.reading.kinds import Kind
+from rollcast.reading.missing import NO_NUMBER
 from rollcast.reading.stamps import Stamps
 from rollcast.reading.timeline import Timeline
 
 _CLOCK_CHANGE_MONTHS = (3, 4, 9, 10, 11)
 
 
-def to_instants(stamps: Stamps, owners: Ints, options: FileOptions, cite: Callable[[int], str]) -> Ints:
+def to_instants(cells: Cells, columns: list[str], stamps: Stamps, owners: Ints, options: FileOptions) -> Ints:
     wall, zone = stamps.wall.to_numpy(), options.zone
     is_local = stamps.offsets.is_null().to_numpy()
     as_written = wall if is_local.all() else (stamps.wall - stamps.offsets.fill_null(0)).to_numpy()
@@ -30,7 +31,9 @@ def to_instants(stamps: Stamps, owners: Ints, options: FileOptions, cite: Callab
         # Daily points keep their day where the clocks skip their hour.
         if zone == "UTC" or not is_local.any() or np.ptp(times % DAY) == 0:
             return np.zeros(len(times), dtype=bool)
-        return is_local & (to_wall(from_wall(times, zone), zone) != times)
+        unreal: Mask = is_local & (to_wall(from_wall(times, zone), zone) != times)
+        unreal[unreal] = _hold_readings(cells, unreal, [*columns, options.series])
+        return unreal
 
     unfit = skipped(as_written)
     if options.stamp != "end" and not unfit.any():
@@ -48,7 +51,16 @@ def to_instants(stamps: Stamps, owners: Ints, options: FileOptions, cite: Callab
         if starts_fit
         else "check --timezone, and for a clock with no summer time give a fixed zone such as Etc/GMT-1 (UTC+1)"
     )
-    raise RollcastError(f"{cite(int(unfit.argmax()))} is a time that the clocks of {zone} skip: {remedy}")
+    example = cells.cite(columns, int(unfit.argmax()))
+    raise RollcastError(f"{example} is a time that the clocks of {zone} skip: {remedy}")
+
+
+def _hold_readings(cells: Cells, rows: Mask, keys: list[str | None]) -> Mask:
+    """Exports with 24 rows for every day leave the skipped hour blank, which does no harm."""
+    part = cells.frame.filter(rows)
+    readings = [part[name] for name in cells.named(Kind.NUMBER) if name not in keys]
+    blanks = [column.fill_null("").str.to_lowercase().is_in(NO_NUMBER) for column in readings]
+    return ~np.all(blanks, axis=0) if blanks else np.ones(part.height, dtype=bool)
 
 
 def _one_step_back(times: Ints, step: Step | None, zone: str) -> Ints:

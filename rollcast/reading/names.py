@@ -29,13 +29,14 @@ class Vocabulary:
 
 TIME = Vocabulary(
     "time timestamp datetime date ts ds dt t epoch unix unixtime utc day week month quarter year period hour "
-    "created updated zeit uhrzeit zeitstempel datum jahr fecha hora heure data ora tijd 日期 时间 日付 時刻"
+    "yyyymmdd created updated zeit uhrzeit zeitstempel datum jahr fecha hora heure data ora tijd 日期 时间 日付 時刻"
 )
 START = Vocabulary("start starting begin beginning from open von beginn ab début debut inicio desde van")
 END = Vocabulary("end ending to until stop close bis ende fin hasta tot")
 UTC = Vocabulary("utc gmt")
-YEAR = Vocabulary("year yr yyyy jahr année año anno jaar 年")
+YEAR = Vocabulary("year yr yy yyyy jahr année año anno jaar 年")
 QUARTER = Vocabulary("quarter qtr quartal trimestre")
+WEEK = Vocabulary("week wk iso woche semaine semana")
 MONTH = Vocabulary("month mo mon mm monat mois mes mese maand 月")
 DAY = Vocabulary("day dy dd tag jour día dia giorno dag 日")
 HOUR = Vocabulary("hour hr hh he hhmm time ending beginning of stunde uhrzeit heure hora ora uur 时 時")

@@ -22,14 +22,15 @@ _RESPELLINGS = (
 )
 
 
-def _notation(decimal: str, thousands: str) -> str:
-    grouped = rf"[1-9]\d{{0,2}}(?:(?:,\d\d)*[{thousands} '\u2019]\d{{3}})+"
-    if decimal == ",":
-        grouped = grouped.replace(r"(?:,\d\d)*", "")
-    return rf"^[+-]?(?:(?:{grouped}|\d+)(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:[eE][+-]?\d+)?$"
+def _notation(decimal: str, groups: str) -> str:
+    return rf"^[+-]?(?:(?:[1-9]\d{{0,2}}{groups}|\d+)(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:[eE][+-]?\d+)?$"
 
 
-_NOTATIONS: dict[DecimalMark, str] = {".": _notation(".", ","), ",": _notation(",", ".")}
+_NOTATIONS: dict[DecimalMark, str] = {
+    # India groups by twos above the thousands.
+    ".": _notation(".", r"(?:,\d\d)*(?:[, '\u2019]\d{3})+"),
+    ",": _notation(",", r"(?:[. '\u2019]\d{3})+"),
+}
 _ANY_NOTATION = re.compile("|".join(_NOTATIONS.values()))
 _EITHER_WAY = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
 
@@ -76,7 +77,7 @@ def _read_with(texts: pl.Series, mark: DecimalMark) -> pl.Series:
 
 
 def _tidied(texts: pl.Series, notes: list[str]) -> pl.Series:
-    if not texts.str.contains(r"[^\d.,+-]|-$").any():
+    if not texts.str.contains(r"[^0-9.,+-]|-$").any():
         return texts
     texts = texts.str.normalize("NFKC")
     for pattern, replacement in _RESPELLINGS:
@@ -85,9 +86,8 @@ def _tidied(texts: pl.Series, notes: list[str]) -> pl.Series:
     units = numerals.str.extract(_UNIT, 0).drop_nulls().str.strip_chars()
     # Differing units, as in 900 MB and 1.2 GB, would need converting.
     if units.n_unique() == 1 and 2 * len(units) > len(numerals):
-        bare = texts.str.replace(_UNIT, "")
         notes.append(f"the unit {quoted(units[0])} is left off the numbers in column {quoted(texts.name)}")
-        return bare
+        return texts.str.replace(_UNIT, "")
     return texts
 
 

@@ -12,12 +12,14 @@ _COMPACT_FORMAT = "%Y%m%d%H%M%S"
 _COMPACT_PADDING = "00000101000000"
 
 
-def is_plausible_time(number: float) -> bool:
-    if _YEARS[0] <= number < _YEARS[1] or _SERIALS[0] <= number < _SERIALS[1]:
-        return True
-    if any(1900 <= number / 100**pairs < 2100 for pairs in range(1, 6)):
-        return True
-    return any(3e8 <= number / 1000**power < 4.2e9 for power in range(4))
+def is_year_or_serial(number: float) -> bool:
+    """Many a reading is of this size too."""
+    return _YEARS[0] <= number < _YEARS[1] or _SERIALS[0] <= number < _SERIALS[1]
+
+
+def is_compact_date_or_epoch(number: float) -> bool:
+    is_compact = any(1900 <= number / 100**pairs < 2100 for pairs in range(1, 6))
+    return is_compact or any(3e8 <= number / 1000**power < 4.2e9 for power in range(4))
 
 
 def read_numeric_times(texts: pl.Series) -> tuple[pl.Series, str] | None:
@@ -34,7 +36,7 @@ def read_numeric_times(texts: pl.Series) -> tuple[pl.Series, str] | None:
     if typical < _EARLIEST_EPOCH:
         return None
     power = sum(typical >= 1000**power * _EARLIEST_EPOCH for power in range(1, 4))
-    micros = (numbers * SECOND / 1000**power) if power == 0 else numbers / 1000.0 ** (power - 2)
+    micros = numbers * (SECOND / 1000**power)
     unit = ("seconds", "milliseconds", "microseconds", "nanoseconds")[power]
     return micros.round().cast(pl.Int64, strict=False), f"epoch {unit}"
 

@@ -105,6 +105,8 @@ def _read_column(rows: Rows, name: str, notes: list[str], *, may_be_text: bool, 
     values = read_values(rows.cells, name, rows.options.missing, notes, may_be_text=may_be_text, is_label=is_label)
     points, conflicts = rows.timeline.points(values.numbers, len(rows.ids) if rows.ids else 1)
     missing = int(np.isnan(values.numbers).sum())
+    if missing == len(values.numbers) and name in (*rows.options.feature, *rows.options.known):
+        notes.append(f"column {quoted(name)} holds no values")
     return Column(points, values.categories, list(values.suspects), missing, conflicts)
 
 

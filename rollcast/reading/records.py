@@ -13,6 +13,7 @@ from rollcast.reading.cells import Cells, Origin, trimmed
 from rollcast.reading.header import NoTableError
 
 _BATCH_RECORDS = 20_000
+_NO_TEXT = (pl.Binary, pl.Duration)
 # Numbers stay as they are written, like those of any other text file.
 _decode = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str).decode
 
@@ -27,9 +28,6 @@ def read_parquet(stream: BinaryIO) -> Cells:
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
         raise RollcastError(f"the Parquet file is damaged ({error}): export it again") from None
     return Cells.of_table(trimmed(frame), frame.columns, 1, Origin("Parquet"))
-
-
-_NO_TEXT = (pl.Binary, pl.Duration)
 
 
 def read_json(text: TextIO, *, is_array: bool) -> Cells:

@@ -58,7 +58,7 @@ def with_target(
             raise RollcastError(f"column {quoted(min(both))} holds the time: name another --target or --time")
         return options
     spare = spare_columns(cells, time_columns, options)
-    kinds = (Kind.NUMBER, Kind.TEXT) if text_target else (Kind.NUMBER,)
+    kinds = (Kind.NUMBER, Kind.TRUTH, Kind.TEXT) if text_target else (Kind.NUMBER,)
     targets = [name for name in spare if cells.kinds[name] in kinds and not _is_bookkeeping(cells, name)]
     if len(targets) == 1 or (targets and options.wide):
         return options.model_copy(update={"target": tuple(targets)})
@@ -77,7 +77,7 @@ def _is_bookkeeping(cells: Cells, name: str) -> bool:
     """Whether a column holds ids or row numbers, and so no readings."""
     if "id" in names.words(name) or (names.SERIES_ID.spells(name) and holds_codes(cells.frame[name])):
         return True
-    if not names.ROW_NUMBER.spells(name) or name == cells.names[-1]:
+    if not (name == "#" or names.ROW_NUMBER.spells(name)) or name == cells.names[-1]:
         return False
     return bool((cells.frame[name].cast(pl.Int64, strict=False).diff().abs() == 1).sum() > cells.frame.height / 2)
 

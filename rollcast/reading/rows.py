@@ -76,11 +76,12 @@ def read_rows(path: Path, options: FileOptions) -> Rows:
         cells, stamps, owners = cells.where(keep), stamps.where(keep), owners[keep.to_numpy()]
 
     placed = _with_implied_offsets(cells, time_columns, stamps, options, notes)
-    instants = to_instants(placed, owners, options, lambda row: cells.cite(time_columns[0], row))
+    instants = to_instants(cells, time_columns, placed, owners, options)
     timeline = Timeline.of_rows(owners, instants)
     coverage = _coverage(timeline, stamps, options, dropped=all_rows - cells.frame.height)
     keys = [pl.Series(owners), pl.Series(instants)]
-    refuse_merged_series(cells, coverage.duplicates, keys, spare_columns(cells, time_columns, options))
+    others = [*spare_columns(cells, time_columns, options), *options.feature, *options.known]
+    refuse_merged_series(cells, coverage.duplicates, keys, others)
     have_offsets = placed.offsets.count() > 0
     if not have_offsets and not options.timezone and looks_local(timeline, coverage.step):
         notes.append(
@@ -95,7 +96,7 @@ def _rows_with_times(cells: Cells, columns: list[str], stamps: Stamps, notes: li
     if keep.all():
         return keep
     rows = (~keep).arg_true()
-    example = " with ".join(cells.cite(name, rows[0]) for name in columns)
+    example = cells.cite(columns, rows[0])
     texts = cells.frame[columns[0]].gather(rows)
     # Totals and remarks below the table, and the headers of pasted exports, are no sign of a misreading.
     is_footer = (rows > (keep.arg_true().max() or 0)) & ~texts.str.contains(r"^\d").fill_null(False)

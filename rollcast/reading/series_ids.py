@@ -10,10 +10,12 @@ from forecast_core.errors import RollcastError
 from forecast_core.table import MAX_ID_BYTES
 from rollcast.reading import limits, names
 from rollcast.reading.cells import Cells
-from rollcast.reading.kinds import Kind
+from rollcast.reading.kinds import Kind, cell_kind
+from rollcast.reading.values import holds_codes, tolerated
 from rollcast.reading.wording import listed, quoted
 
 _ROWS_PER_TIME_OF_A_LONG_TABLE = 1.5
+_FEW_IDS = 20
 
 
 def number_series(column: pl.Series) -> tuple[list[str], Ints]:
@@ -65,20 +67,22 @@ def refuse_merged_series(cells: Cells, repeats: int, keys: Sequence[pl.Series], 
 
 
 def _label_columns(cells: Cells, spare: Sequence[str]) -> list[str]:
-    """The columns whose values recur and could be ids: text or whole numbers."""
+    """The columns whose values recur and could be ids: anything but a wide range of fractions."""
 
     def could_be_ids(name: str) -> bool:
-        if cells.kinds[name] is Kind.NUMBER:
-            return all(text.removesuffix(".0").isdecimal() for text in cells.sample(name))
-        return cells.kinds[name] is not Kind.EMPTY
+        sample = set(cells.sample(name))
+        is_whole = all(text.removesuffix(".0").isdecimal() for text in sample)
+        return cells.kinds[name] is not Kind.NUMBER or is_whole or len(sample) <= _FEW_IDS
 
     most = cells.frame.height / 2
     return [name for name in spare if could_be_ids(name) and 1 < cells.frame[name].n_unique() <= most]
 
 
 def _separates_series(cells: Cells, name: str, times: pl.Series, repeats: int) -> bool:
-    column, is_text = cells.frame[name], cells.kinds[name] is Kind.TEXT
-    if cells.kinds[name] in (Kind.DATE, Kind.CLOCK):
+    column = cells.frame[name]
+    is_text = any(cell_kind(text) is Kind.TEXT for text in cells.sample(name)) or holds_codes(column)
+    # Numbers that tell rows apart may as well be hours, slots or depths, unless their name says otherwise.
+    if not (is_text or names.SERIES_ID.occurs_in(name)) or column.null_count() > tolerated(len(column)):
         return False
     is_named = names.SERIES_ID.spells(name) and (is_text or "id" in names.words(name))
     is_long = len(times) >= _ROWS_PER_TIME_OF_A_LONG_TABLE * (len(times) - repeats)
@@ -90,7 +94,7 @@ def _separates_series(cells: Cells, name: str, times: pl.Series, repeats: int) -
     ids = column.n_unique()
     in_blocks = column.ne_missing(column.shift()).sum() <= ids
     side_by_side = is_long and ids <= 2 * times.unique_counts().to_numpy().max()
-    return is_named or side_by_side or (in_blocks and repeats > len(times) / 20 and (is_text or is_long))
+    return is_named or side_by_side or (in_blocks and repeats > len(times) / 20)
 
 
 def _count_distinct(*columns: pl.Series) -> int:

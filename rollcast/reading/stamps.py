@@ -11,7 +11,7 @@ from forecast_core.errors import RollcastError
 from forecast_core.file_options import FileOptions
 from rollcast.reading import names
 from rollcast.reading.cells import Cells
-from rollcast.reading.clock_times import CLOCK_TAIL, RANGE_END, read_clocks, start_of_range
+from rollcast.reading.clock_times import CLOCK_TAIL, RANGE_END, read_clocks, split_fraction, start_of_range
 from rollcast.reading.dates import read_dates
 from rollcast.reading.kinds import Kind
 from rollcast.reading.numeric_times import read_numeric_times
@@ -40,7 +40,8 @@ def read_stamps(cells: Cells, columns: list[str], options: FileOptions, notes: l
         stamps = _from_text(dates, options, notes, has_clock_column=bool(clock_columns))
     if not clock_columns:
         return stamps
-    clocks = _read_each_once(_clock_text(cells, clock_columns, options, notes), options, notes)
+    text = _clock_text(cells, clock_columns, options, notes)
+    clocks = _read_each_once(text.to_frame().select(split_fraction(pl.first())), options, notes)
     return Stamps(stamps.wall // DAY * DAY + clocks.wall, clocks.offsets.fill_null(stamps.offsets))
 
 
@@ -67,10 +68,12 @@ def _split_roles(cells: Cells, columns: list[str]) -> tuple[list[str], list[str]
 
 
 def _joined_date(cells: Cells, columns: list[str]) -> pl.Series:
-    year, month, *day = (_without_point(cells.frame[name]) for name in columns)
+    year, period, *day = (_without_point(cells.frame[name]) for name in columns)
     if names.QUARTER.spells(columns[1]):
-        return year + "-Q" + month.str.strip_chars("Qq")
-    return year + "-" + month + "-" + (day[0] if day else "1")
+        return year + "-Q" + period.str.strip_chars("Qq")
+    if names.WEEK.spells(columns[1]):
+        return year + "-W" + period.str.strip_chars("Ww")
+    return year + "-" + period + "-" + (day[0] if day else "1")
 
 
 def _without_point(numbers: pl.Series) -> pl.Series:
@@ -110,8 +113,8 @@ def _from_numbers(cells: Cells, texts: pl.Series, notes: list[str]) -> Stamps:
 
 
 def _from_text(texts: pl.Series, options: FileOptions, notes: list[str], *, has_clock_column: bool) -> Stamps:
-    dates, clocks = _dates_and_clocks(texts)
-    clock = _read_each_once(clocks, options, notes)
+    parts = _split_stamps(texts)
+    dates, clock = parts["date"], _read_each_once(parts, options, notes)
     distinct = dates.drop_nulls().unique(maintain_order=True).cast(pl.String)
     within_days = has_clock_column or clock.wall.n_unique() > 2
     days = read_dates(distinct.to_list(), texts.name, options.date_order, within_days=within_days, notes=notes)
@@ -119,32 +122,29 @@ def _from_text(texts: pl.Series, options: FileOptions, notes: list[str], *, has_
     return Stamps(midnights + clock.wall, clock.offsets)
 
 
-def _dates_and_clocks(texts: pl.Series) -> tuple[pl.Series, pl.Series]:
-    """Splits timestamps in two. Each half has few distinct values, however long the file is."""
-    start = pl.first().str.replace(RANGE_END, "")
-    clock = pl.first().str.extract(CLOCK_TAIL, 0)
-    categorical = pl.Categorical(pl.Categories.random())
-    halves = pl.concat(
-        part.select(start)
-        .with_columns(clock.alias("\0clock"))
+def _split_stamps(texts: pl.Series) -> pl.DataFrame:
+    """The `date`, `clock` and `fraction` of timestamps. The first two recur, so each is parsed only once."""
+    stamp, tail = pl.col("stamp"), pl.col("tail")
+    return pl.concat(
+        part.select(stamp.str.replace(RANGE_END, ""))
+        .with_columns(tail=stamp.str.extract(CLOCK_TAIL, 0))
         .select(
-            date=pl.first().str.strip_suffix(pl.last().fill_null("")).cast(categorical),
-            clock=pl.last().fill_null("0:00").cast(categorical),
+            *split_fraction(tail.fill_null("0:00")),
+            date=stamp.str.strip_suffix(tail.fill_null("")).cast(pl.Categorical),
         )
-        for part in texts.to_frame().iter_slices(_SLICE_ROWS)
+        for part in texts.to_frame("stamp").iter_slices(_SLICE_ROWS)
     )
-    return halves["date"], halves["clock"]
 
 
-def _read_each_once(clocks: pl.Series, options: FileOptions, notes: list[str]) -> Stamps:
-    distinct = clocks.drop_nulls().unique()
-    read = read_clocks(distinct.cast(pl.String).str.replace_all(r"[\u00a0\u202f]", " "))
+def _read_each_once(clocks: pl.DataFrame, options: FileOptions, notes: list[str]) -> Stamps:
+    distinct = clocks["clock"].drop_nulls().unique()
+    read = read_clocks(distinct.cast(pl.String))
     abbreviations = read.filter(pl.col("offset").is_null())["zone"].drop_nulls().unique().sort()
     if len(abbreviations) and not options.timezone:
         notes.append(f"times marked {listed(abbreviations.to_list())} are read as written: pass their --timezone")
     each = read.select("since_midnight", "offset", clock=distinct)
-    rows = clocks.to_frame("clock").join(each, on="clock", how="left", maintain_order="left")
-    return Stamps(rows["since_midnight"], rows["offset"])
+    rows = clocks.join(each, on="clock", how="left", maintain_order="left")
+    return Stamps(rows["since_midnight"] + rows["fraction"], rows["offset"])
 
 
 def says_utc(column: str) -> bool:

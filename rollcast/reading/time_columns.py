@@ -9,7 +9,7 @@ from rollcast.reading import names
 from rollcast.reading.cells import Cells
 from rollcast.reading.clock_times import CLOCK_TAIL
 from rollcast.reading.kinds import Kind
-from rollcast.reading.numeric_times import is_plausible_time
+from rollcast.reading.numeric_times import is_compact_date_or_epoch, is_year_or_serial
 from rollcast.reading.wording import listed, quoted
 
 
@@ -34,20 +34,24 @@ def find_time_columns(cells: Cells, notes: list[str]) -> list[str]:
 
 
 def _is_numeric_time(cells: Cells, name: str) -> bool:
-    if not names.TIME.occurs_in(name) and (name != cells.names[0] or cells.named(Kind.DATE)):
+    has_dates = bool(cells.named(Kind.DATE))
+    is_named = names.TIME.occurs_in(name)
+    if not is_named and (name != cells.names[0] or has_dates):
         return False
     numbers = pl.Series(cells.sample(name)).str.replace(",", ".").cast(pl.Float64, strict=False).drop_nulls()
-    return len(numbers) > 0 and is_plausible_time(median(numbers))
+    typical = median(numbers) if len(numbers) else 0
+    return is_compact_date_or_epoch(typical) or (is_named and not has_dates and is_year_or_serial(typical))
 
 
 def _date_parts(cells: Cells) -> list[str]:
-    """The columns of a date that is split into year, month and day, or year and quarter."""
+    """The columns of a date that is split into year, month and day, or into year and week or quarter."""
 
     def spelt(*vocabularies: names.Vocabulary) -> list[str]:
         return [name for vocabulary in vocabularies for name in cells.names if vocabulary.spells(name)][:1]
 
-    year, month = spelt(names.YEAR), spelt(names.MONTH, names.QUARTER)
-    return year + month + spelt(names.DAY) if year and month else []
+    year, month, day = spelt(names.YEAR), spelt(names.MONTH), spelt(names.DAY)
+    within_year = month + day if month and day else spelt(names.WEEK, names.MONTH, names.QUARTER)
+    return year + within_year if year and within_year else []
 
 
 def _time_of_day(cells: Cells, date: list[str], notes: list[str]) -> list[str]:
@@ -71,7 +75,7 @@ def _time_of_day(cells: Cells, date: list[str], notes: list[str]) -> list[str]:
 
 
 def _has_time_of_day(cells: Cells, name: str) -> bool:
-    sample = pl.Series(cells.sample(name))
+    sample = pl.Series(cells.sample(name), dtype=pl.String)
     if cells.kinds[name] is Kind.NUMBER:
         return bool(sample.str.contains(r"^\d{9}|[.,]0*[1-9]").any())
     return sample.str.extract(CLOCK_TAIL, 0).drop_nulls().n_unique() > 1
@@ -99,9 +103,7 @@ def _choose(cells: Cells, candidates: list[str], notes: list[str]) -> str:
 
 
 def _ends(cells: Cells, end: str, start: str) -> bool:
-    """Whether each row's `end` is the next period's `start`, in a file that runs either way."""
+    """Whether `end` comes after `start` in the header, and mostly holds a neighbouring row's `start`."""
     starts, ends = cells.frame[start], cells.frame[end]
-    follows = (starts.shift(-1) == ends).sum() > len(starts) / 2
-    newest_first = (starts.shift(1) == ends).sum() > len(starts) / 2
-    # Which way the file runs is not known yet, so the columns' own order has to agree.
-    return (follows or newest_first) and cells.names.index(start) < cells.names.index(end)
+    chained = any((starts.shift(way) == ends).sum() > len(starts) / 2 for way in (-1, 1))
+    return chained and cells.names.index(start) < cells.names.index(end)

@@ -84,4 +84,4 @@ def find_strays(owners: Ints, times: Ints) -> Mask:
     if far.any():
         # A series that lies far from the others as a whole has simply been recorded at another time.
         far &= (np.bincount(owners, weights=far) < np.bincount(owners) / 2)[owners]
-    return far | ~in_range
+    return np.where(in_range, far, True)

@@ -10,11 +10,10 @@ from forecast_core.arrays import Floats
 from forecast_core.errors import RollcastError
 from forecast_core.table import LARGEST_NUMBER, category_code
 from rollcast.reading.cells import Cells
+from rollcast.reading.kinds import TRUTH_VALUES
 from rollcast.reading.missing import NO_CATEGORY, NO_NUMBER, SuspectCode, suspect_codes
 from rollcast.reading.numbers import read_numbers
 from rollcast.reading.wording import counted, listed, quoted
-
-_TRUTH = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 
 
 @dataclass(frozen=True)
@@ -47,7 +46,7 @@ def read_values(
     number_notes: list[str] = []
     numbers = read_numbers(filled, cells.origin.separator, lambda: cells.decimal_mark, number_notes)
     if numbers.count() < filled.count() and not is_label:
-        numbers = numbers.fill_null(filled.str.to_lowercase().replace_strict(_TRUTH, default=None))
+        numbers = numbers.fill_null(filled.str.to_lowercase().replace_strict(TRUTH_VALUES, default=None))
     if may_be_text and _is_text(filled, numbers):
         return _read_categories(texts, codes, notes)
     notes += number_notes

@@ -1,9 +1,13 @@
 """Spreadsheets."""
 
+import fnmatch
 import io
+import re
 import zipfile
+import zlib
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import reduce
 
 import fastexcel
 import polars as pl
@@ -19,17 +23,17 @@ from rollcast.reading.wording import listed, quoted
 # A cell that holds only a time of day lies on day zero of the workbook's calendar.
 _DAY_ZERO = r"^(?:1899-12-3[01]|1904-01-01) (\d\d:)"
 _END_OF_DAY_ZERO = "1900-01-01 00:00:00"
+_FAR_CORNER = re.compile(r'dimension ref="\w+:([A-Z]{1,3})(\d{1,9})"')
 
 
 def read_workbook(content: bytes, sheet: str | None, wanted: Sequence[str], notes: list[str]) -> Cells:
     try:
         if content.startswith(b"PK"):
-            with zipfile.ZipFile(io.BytesIO(content)) as archive:
-                limits.BYTES.check(sum(member.file_size for member in archive.infolist()))
+            _check_size(content)
         book = fastexcel.read_excel(content)
         name = _find_sheet(book, sheet) if sheet else _sheet_with_data(book, wanted, notes)
         frame = _as_text(book, name)
-    except (fastexcel.FastExcelError, zipfile.BadZipFile):
+    except (fastexcel.FastExcelError, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError):
         raise RollcastError(
             "the file is not a readable workbook: if it is a zip archive, unpack it; "
             "if it is damaged or has a password, save it again as plain XLSX or CSV"
@@ -37,6 +41,24 @@ def read_workbook(content: bytes, sheet: str | None, wanted: Sequence[str], note
     layout = _layout(frame, wanted)
     origin = Origin("workbook", sheet=name, header_line=None if layout.header is None else layout.header + 1)
     return Cells.of_table(frame[layout.first_data :], layout.names, layout.first_data + 1, origin)
+
+
+def _check_size(content: bytes) -> None:
+    """fastexcel lays out a sheet's whole extent, and aborts the process if that does not fit in memory."""
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        limits.BYTES.check(sum(member.file_size for member in archive.infolist()))
+        for name in fnmatch.filter(archive.namelist(), "xl/worksheets/*.xml"):
+            with archive.open(name) as sheet:
+                corner = _FAR_CORNER.search(sheet.read(4096).decode(errors="replace"))
+            if corner and _column_number(corner[1]) * int(corner[2]) > limits.CELLS.most:
+                raise RollcastError(
+                    f"a sheet reaches as far as cell {corner[1]}{corner[2]}, past the limit of "
+                    f"{limits.CELLS.most:,} cells: delete the rows and columns beyond the data"
+                )
+
+
+def _column_number(letters: str) -> int:
+    return reduce(lambda number, letter: 26 * number + ord(letter) - ord("A") + 1, letters, 0)
 
 
 def _find_sheet(book: fastexcel.ExcelReader, sheet: str) -> str:
