@@ -21,14 +21,17 @@ class Batch:
     inputs: tuple[Tensor, ...]
     """The fields of `Inputs`."""
     future: Tensor
-    """[B, targets, leads], scaled; zero where unknown."""
+    """[B, targets, leads], scaled; zero where unknown. For a classifier, [B, 1, 1] class numbers."""
     weights: Tensor
     """[B, targets, leads]: zero where unknown, and otherwise what makes errors count in the series' own units."""
 
     @classmethod
     def of(cls, windows: Windows, future: Floats, deviations: Floats, device: torch.device) -> Self:
-        scaled = windows.scaled_future(future)
-        size = np.minimum(windows.scale.reshape(deviations.shape) / deviations, _MAX_WEIGHT)
+        if windows.scale.size:
+            scaled = windows.scaled_future(future)
+            size = np.minimum(windows.scale.reshape(deviations.shape) / deviations, _MAX_WEIGHT)
+        else:
+            scaled, size = future.astype(np.float32), deviations
         weights = (size[..., None] * ~np.isnan(scaled)).astype(np.float32)
         *inputs, future_tensor, weight_tensor = to_tensors((*windows.inputs, np.nan_to_num(scaled), weights), device)
         return cls(tuple(inputs), future_tensor, weight_tensor)
@@ -72,12 +75,14 @@ def to_tensors(arrays: tuple[Floats32, ...], device: torch.device) -> tuple[Tens
 def _typical_scales(part: Part) -> Floats:
     """[series, targets]: the mean scale of each series' windows in this part, so that all series count alike."""
     panel = part.panel
+    typical = np.ones((len(panel.series_ids), panel.outputs))
+    if panel.spec.classes:
+        return typical
     series = panel.series[part.origins]
     firsts = np.flatnonzero(np.diff(series, prepend=-1))
     spread = np.linspace(0, 1, max(min(64, 20_000 // len(firsts)), 1) + 1, endpoint=False)[1:]
     rows = firsts[:, None] + (np.diff(firsts, append=len(series))[:, None] * spread).astype(np.int64)
     sample = Part(panel, part.origins[rows.ravel()], part.end)
     scales = np.concatenate([Windows(frames, panel.spec).scale for frames, _ in sample.batches()])
-    typical = np.ones((len(panel.series_ids), len(panel.spec.targets)))
     typical[series[firsts]] = scales.reshape(*rows.shape, -1).mean(axis=1)
     return np.where(typical > 0, typical, 1.0)

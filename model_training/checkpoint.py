@@ -20,8 +20,9 @@ from model_training.splits import Part
 
 CHECKPOINT_FORMAT = 1
 RUN_FILE = "run.json"
-_WEIGHTS_FILE = "weights.safetensors"
-_SAMPLE_FILES = ("train_windows.safetensors", "validation_windows.safetensors")
+_FILE_STEMS = ("weights", "train_windows", "validation_windows")
+_CALIBRATION_WINDOWS = 512
+_PARITY_WINDOWS = 1024
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class Sample:
     frames: Frames
     future: Floats
     deviations: Floats
-    """[B, targets]: the standard deviation of each window's whole series."""
+    """[B, outputs]: the standard deviation of each window's whole series."""
 
     @classmethod
     def of(cls, part: Part, most: int) -> Self:
@@ -52,6 +53,13 @@ class Trained:
     network: Network
     train_sample: Sample
     validation_sample: Sample
+    seen_until: int | None = None
+    """The axis position of the newest reading that the weights were trained or chosen on."""
+
+    @classmethod
+    def of(cls, network: Network, train: Part, validation: Part) -> Self:
+        samples = Sample.of(train, _CALIBRATION_WINDOWS), Sample.of(validation, _PARITY_WINDOWS)
+        return cls(network.cpu(), *samples, validation.end)
 
 
 class _RunRecord(Record):
@@ -59,6 +67,7 @@ class _RunRecord(Record):
     spec: ModelSpec
     file_options: FileOptions
     config: TrainConfig
+    seen_until: int | None = None
     checksums: dict[str, str]
 
 
@@ -71,15 +80,26 @@ class Checkpoint:
     """None where the data was too short for a network, and the baseline stands in."""
 
     def save(self, folder: Path) -> None:
-        files: dict[str, bytes] = {}
+        """Files are named by their content and the record goes last, so a crash leaves the earlier run whole."""
+        checksums = {}
         if trained := self.trained:
-            files[_WEIGHTS_FILE] = safetensors.torch.save(trained.network.state_dict())
-            samples = trained.train_sample.to_bytes(), trained.validation_sample.to_bytes()
-            files |= zip(_SAMPLE_FILES, samples, strict=True)
-        checksums = {name: checksum(content) for name, content in files.items()}
-        record = _RunRecord(spec=self.spec, file_options=self.file_options, config=self.config, checksums=checksums)
-        for name, content in (*files.items(), (RUN_FILE, record.model_dump_json(indent=2).encode())):
-            write_atomically(folder / name, content)
+            weights = safetensors.torch.save(trained.network.state_dict())
+            contents = weights, trained.train_sample.to_bytes(), trained.validation_sample.to_bytes()
+            for stem, content in zip(_FILE_STEMS, contents, strict=True):
+                name = f"{stem}.{checksum(content)[:8]}.safetensors"
+                checksums[name] = checksum(content)
+                write_atomically(folder / name, content)
+        record = _RunRecord(
+            spec=self.spec,
+            file_options=self.file_options,
+            config=self.config,
+            seen_until=trained.seen_until if trained else None,
+            checksums=checksums,
+        )
+        write_atomically(folder / RUN_FILE, record.model_dump_json(indent=2).encode())
+        for path in folder.glob("*.safetensors"):
+            if path.name.startswith(_FILE_STEMS) and path.name not in checksums:
+                path.unlink()
 
     @classmethod
     def load(cls, folder: Path) -> Self:
@@ -87,7 +107,9 @@ class Checkpoint:
         files = read_intact(folder, record.checksums, "copy the whole run again, or train again")
         trained = None
         if files:
-            network = find_network(record.config.model)(record.spec, record.config)
-            network.load_state_dict(safetensors.torch.load(files[_WEIGHTS_FILE]))
-            trained = Trained(network.eval(), *(Sample.from_bytes(files[name]) for name in _SAMPLE_FILES))
+            weights, train, validation = files.values()
+            network = find_network(record.config.model, record.config.task)(record.spec, record.config)
+            network.load_state_dict(safetensors.torch.load(weights))
+            samples = Sample.from_bytes(train), Sample.from_bytes(validation)
+            trained = Trained(network.eval(), *samples, record.seen_until)
         return cls(record.spec, record.file_options, record.config, trained)

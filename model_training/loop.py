@@ -1,75 +1,138 @@
 """The one training loop."""
 
 import copy
+import logging
 import math
-import time
-from functools import partial
+from statistics import fmean
+from time import monotonic
 
 import numpy as np
 import torch
-from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 from tqdm import tqdm
 
+from forecast_core.spec import MEDIAN
 from model_training.batches import Batch, BatchMaker
-from model_training.config import FitConfig
-from model_training.losses import pinball
+from model_training.config import FitConfig, TrainConfig
+from model_training.history import Bookmark, Ending, History, Validation
+from model_training.learner import Learner, under
+from model_training.losses import loss
 from model_training.networks.base import Network
-from model_training.splits import Parts
+from model_training.schedule import learning_rate
+from model_training.splits import Part
 
-_START_WINDOWS = 16_384
-_VALIDATION_WINDOWS = 4096
+log = logging.getLogger(__name__)
+
+_AVERAGED_SHARE = 0.05
+"""How much of a run the moving average of the weights spans."""
+_MAX_SKIPPED = 10
+_DIVERGED = 100
+"""Times the first validation loss."""
 
 
-def fit(network: Network, parts: Parts, config: FitConfig, seed: int) -> None:
-    """Trains in place, and leaves the network with the weights that validated best."""
-    deadline = time.monotonic() + config.time_budget_seconds
-    device = next(network.parameters()).device
-    train = BatchMaker(parts.train, device)
-    validation = BatchMaker(parts.validation.thinned(_VALIDATION_WINDOWS), device).all()
+def fit(
+    network: Network,
+    train: Part,
+    validation: Part,
+    config: TrainConfig,
+    bookmark: Bookmark | None = None,
+    *,
+    quiet: bool = False,
+) -> History:
+    """Trains in place, and leaves the network calibrated, with the weights that validated best."""
+    loop = _Loop(network, train, validation, config)
+    if bookmark and (saved := bookmark.load()):
+        loop.resume(*saved)
+    layout = "training {percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}"
+    with tqdm(total=1.0, initial=loop.done, bar_format=layout, mininterval=0.5, disable=quiet) as bar:
+        while not loop.history.ending:
+            loop.advance(bar)
+            if bookmark:
+                bookmark.save(loop.history, loop.learner.state() | loop.best)
+    network.load_state_dict(under("best.", loop.best))
     with torch.no_grad():
-        network.start_from(BatchMaker(parts.train.thinned(_START_WINDOWS), device).all(), validation)
+        network.eval().calibrate(loop.validation)
+    return loop.history
 
-    steps = min(config.max_steps, math.ceil(config.max_epochs * len(parts.train) / config.batch_size))
-    optimiser = torch.optim.AdamW(
-        network.parameters(), config.learning_rate, weight_decay=config.weight_decay, fused=True
-    )
-    schedule = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda step: _warm_up_then_cosine(step, steps))
-    average = AveragedModel(network, multi_avg_fn=get_ema_multi_avg_fn(1 - min(20 / steps, 1)))
-    rng = np.random.default_rng(seed)
-    best_loss, best_weights, stale = _loss(network, validation), copy.deepcopy(network.state_dict()), 0
 
-    with tqdm(range(1, steps + 1), "training", unit="step", mininterval=0.5) as progress:
-        for step in progress:
-            batch = train.batch(
-                rng.integers(len(parts.train), size=config.batch_size), partial(network.augment, rng=rng)
-            )
-            optimiser.zero_grad()
-            pinball(network.train()(*batch.inputs), batch).backward()
-            if torch.nn.utils.clip_grad_norm_(network.parameters(), config.clip_norm).isfinite():
-                optimiser.step()
-                average.update_parameters(network)
-            schedule.step()
-            out_of_time = time.monotonic() > deadline
-            if step % math.ceil(steps / config.validations) and step < steps and not out_of_time:
-                continue
-            loss, stale = _loss(average.module, validation), stale + 1
-            if loss < best_loss:
-                best_loss, best_weights, stale = loss, copy.deepcopy(average.module.state_dict()), 0
-            progress.set_postfix(validation=f"{loss:.4f}", best=f"{best_loss:.4f}", refresh=False)
-            if stale >= config.patience or out_of_time:
+class _Loop:
+    def __init__(self, network: Network, train: Part, validation: Part, config: TrainConfig) -> None:
+        self._config, self._started, self.done = config, monotonic(), 0.0
+        fit = config.fit
+        self._steps = min(fit.max_steps, math.ceil(fit.max_epochs * len(train) / fit.batch_size))
+        self.learner = Learner(network, train, fit)
+        device = next(network.parameters()).device
+        self.validation = BatchMaker(validation.thinned(fit.validation_windows), device).all(256)
+        self.best = copy.deepcopy(network.state_dict(prefix="best."))
+        first_loss, direction = _validate(network, self.validation, fit)
+        self.history = History(
+            validations=(Validation(step=0, done=0, seconds=0, loss=first_loss, direction=direction),)
+        )
+
+    def resume(self, history: History, state: dict[str, torch.Tensor]) -> None:
+        last = history.validations[-1]
+        log.info("Resuming the interrupted run at step %d", last.step)
+        self.history, self.done, self._started = history, last.done, monotonic() - last.seconds
+        self.learner.restore(state)
+        self.best = {name: state[name] for name in self.best}
+
+    def advance(self, bar: "tqdm[None]") -> None:
+        """Learns up to the next validation, and takes it."""
+        fit, validations = self._config.fit, self.history.validations
+        step, losses, skipped = validations[-1].step, [], 0
+        # Seeded anew, so that a resumed run draws what an unbroken one would.
+        rng = np.random.default_rng([self._config.seed, step])
+        torch.manual_seed(int(rng.integers(2**63)))
+        until = min(len(validations) / fit.validations, 1)
+        while True:
+            one_step = max(self.done / max(step, 1), 1 / self._steps)
+            rate = learning_rate(self._config, self.done, one_step)
+            losses.append(self.learner.learn(rate, min(one_step / _AVERAGED_SHARE, 1), rng))
+            step, skipped = step + 1, skipped + 1 if math.isnan(losses[-1]) else 0
+            spent = (monotonic() - self._started) / fit.time_budget_seconds
+            self.done = min(max(step / self._steps, spent if fit.pace == "clock" else 0), 1)
+            bar.update(self.done - bar.n)
+            if self.done >= until or spent >= 1 or skipped >= _MAX_SKIPPED:
                 break
 
-    network.load_state_dict(best_weights)
-    with torch.no_grad():
-        network.eval().calibrate(validation)
+        validation_loss, direction = _validate(self.learner.average, self.validation, fit)
+        applied = [value for value in losses if not math.isnan(value)]
+        if skipped >= _MAX_SKIPPED or not applied or not validation_loss < _DIVERGED * max(validations[0].loss, 0.1):
+            self.history = self.history.replacing(ending="diverged")
+            return
+        newest = Validation(
+            step=step,
+            done=self.done,
+            seconds=monotonic() - self._started,
+            learning_rate=rate,
+            train_loss=fmean(applied),
+            loss=validation_loss,
+            direction=direction,
+        )
+        self.history = History(validations=(*validations, newest))
+        if self.history.best is newest:
+            self.best = copy.deepcopy(self.learner.average.state_dict(prefix="best."))
+        self.history = self.history.replacing(ending=self._ending(spent))
+        bar.set_postfix(validation=f"{validation_loss:.4g}", best=f"{self.history.best.loss:.4g}", refresh=False)
 
-
-def _warm_up_then_cosine(step: int, steps: int) -> float:
-    return min((step + 1) / (0.05 * steps), 1) * (1 + math.cos(math.pi * step / steps)) / 2
+    def _ending(self, spent: float) -> Ending | None:
+        fit = self._config.fit
+        if self.done >= 1:
+            return "finished"
+        if self.history.stale(fit.watch_direction) >= fit.patience:
+            return "no more progress"
+        return "out of time" if spent >= 1 else None
 
 
 @torch.no_grad()
-def _loss(network: torch.nn.Module, batches: list[Batch]) -> float:
+def _validate(network: Network, batches: list[Batch], config: FitConfig) -> tuple[float, float | None]:
+    """The loss, and how often the forecast lies on the right side of the last value."""
     network.eval()
-    total = sum(float(pinball(network(*batch.inputs), batch)) * len(batch.future) for batch in batches)
-    return total / sum(len(batch.future) for batch in batches)
+    losses, hits = [], []
+    for batch in batches:
+        output = network(*batch.inputs)
+        losses.append(float(loss(output, batch, config)))
+        if not network.spec.classes:
+            last = batch.inputs[0][..., -1:]
+            hits.append(((output[:, :, MEDIAN] - last).sign() == (batch.future - last).sign())[batch.weights > 0])
+    direction = float(torch.cat(hits).float().mean()) if sum(map(len, hits)) else None
+    return fmean(losses, [len(batch.future) for batch in batches]), direction

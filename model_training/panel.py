@@ -12,7 +12,7 @@ from forecast_core.errors import RollcastError
 from forecast_core.frames import Frames, covariate_grid
 from forecast_core.grid import Grid
 from forecast_core.spec import ModelSpec
-from forecast_core.table import NO_POINTS, Series, SeriesTable
+from forecast_core.table import LARGEST_NUMBER, NO_POINTS, Points, Series, SeriesTable, category_code, make_points
 
 MAX_CELLS = 500_000_000
 
@@ -29,12 +29,12 @@ class _Piece:
 
 @dataclass(frozen=True)
 class Panel:
-    """Readings of the first target are numbered in series order, then time order. Each can be an origin."""
+    """Readings of the first target, or labels, are numbered in series order, then time order. Each can be an origin."""
 
     spec: ModelSpec
     series_ids: list[str]
     cells: Floats
-    """[targets + covariates, positions]. Padding keeps a window from reaching another series."""
+    """[outputs + covariates, positions]. Padding keeps a window from reaching another series."""
     positions: Ints
     """[readings]: where each lies in `cells`."""
     axis: Ints
@@ -45,6 +45,8 @@ class Panel:
     @classmethod
     def build(cls, table: SeriesTable, spec: ModelSpec) -> Self:
         pieces = [piece for index, one in enumerate(table.series.values()) for piece in _cut(one, index, spec)]
+        if not pieces:
+            raise RollcastError(f"no reading falls on a step of {spec.step}: check --target and --step")
         sizes = [int(piece.steps[-1] - piece.steps[0]) + spec.context + spec.horizon for piece in pieces]
         columns = 1 + len(spec.feature_names)
         if sum(sizes) * columns > MAX_CELLS:
@@ -64,14 +66,24 @@ class Panel:
         series = np.repeat([piece.series for piece in pieces], [len(piece.steps) for piece in pieces])
         return cls(spec, list(table.series), cells, np.concatenate(positions), axis, series)
 
+    @property
+    def outputs(self) -> int:
+        """The rows of `cells` that are predicted: the targets, or a classifier's class numbers."""
+        return len(self.spec.targets) or 1
+
+    @property
+    def views(self) -> Floats:
+        """[positions, columns, context + horizon]"""
+        return sliding_window_view(self.cells, self.spec.context + self.spec.horizon, axis=1).swapaxes(0, 1)
+
     def cut(self, readings: Ints) -> tuple[Frames, Floats]:
-        """The frames that end at these readings, and what followed, [B, targets, horizon]."""
+        """The frames that end at these readings, and what followed, [B, outputs, leads]."""
         spec = self.spec
-        views = sliding_window_view(self.cells, spec.context + spec.horizon, axis=1).swapaxes(0, 1)
-        spans = views[self.positions[readings] - spec.context + 1]
-        targets, covariates = np.split(spans, [len(spec.targets)], axis=1)
+        spans = self.views[self.positions[readings] - spec.context + 1]
+        outputs, covariates = np.split(spans, [self.outputs], axis=1)
         covariates[:, [not covariate.known_ahead for covariate in spec.covariates], spec.context :] = np.nan
-        return Frames(self.axis[readings], targets[..., : spec.context], covariates), targets[..., spec.context :]
+        frames = Frames(self.axis[readings], outputs[:, : len(spec.targets), : spec.context], covariates)
+        return frames, outputs[..., spec.context + spec.first_lead - 1 :]
 
     def readings_within(self, first: int, last: int) -> Ints:
         """For each reading, how many lie from `first` to `last` steps away."""
@@ -79,9 +91,9 @@ class Panel:
         return positions.searchsorted(positions + last, side="right") - positions.searchsorted(positions + first)
 
     def deviations(self) -> Floats:
-        """[series, targets]: each series' standard deviation, or 1 where it is constant."""
+        """[series, outputs]: each series' standard deviation, or 1 where it is constant."""
         bounds = np.flatnonzero(np.diff(self.series)) + 1
-        deviations = np.ones((len(self.series_ids), len(self.spec.targets)))
+        deviations = np.ones((len(self.series_ids), self.outputs))
         for index, positions in zip(self.series[[0, *bounds]], np.split(self.positions, bounds), strict=True):
             for target, values in enumerate(self.cells[: len(self.spec.targets), positions]):
                 values = values[~np.isnan(values)]
@@ -89,11 +101,25 @@ class Panel:
                     deviations[index, target] = values.std()
         return deviations
 
+    def seasonal_changes(self, end: int) -> Floats:
+        """[series, targets]: the mean absolute change over a season, up to `end`. NaN where there is none."""
+        within = self.axis <= end
+        positions, series = self.positions[within], self.series[within]
+        targets = self.cells[: len(self.spec.targets)]
+        changes = np.abs(targets[:, positions] - targets[:, positions - (self.spec.seasons or (1,))[0]])
+        totals, counts = (
+            np.stack([np.bincount(series, row, len(self.series_ids)) for row in rows], axis=1)
+            for rows in (np.nan_to_num(changes), ~np.isnan(changes))
+        )
+        return totals / np.where(totals > 0, counts, np.nan)
+
 
 def _cut(series: Series, index: int, spec: ModelSpec) -> Iterator[_Piece]:
     grid = Grid(spec.step, spec.zone, spec.aggregate)
-    origin, steps, values = grid.snap(series.target)
+    origin, steps, values = grid.snap(_as_categories(series.target) if spec.classes else series.target)
     steps, values = steps[is_last := np.diff(steps, append=1) != 0], values[is_last]
+    if spec.classes:
+        values = _class_numbers(values, spec)
     grids = [grid] * len(spec.targets[1:]) + [covariate_grid(spec)] * len(spec.covariates)
     columns = [(steps, values)] + [
         column_grid.snap(series.features.get(name, NO_POINTS), origin)[1:]
@@ -102,3 +128,21 @@ def _cut(series: Series, index: int, spec: ModelSpec) -> Iterator[_Piece]:
     for stretch in np.split(steps, np.flatnonzero(np.diff(steps) > spec.context + spec.horizon) + 1):
         if len(stretch):
             yield _Piece(index, origin, stretch, columns)
+
+
+def label_text(number: float) -> str:
+    return f"{number + 0:.15g}"
+
+
+def _as_categories(labels: Points) -> Points:
+    """Labels such as 0 and 1 are read as numbers, and must not be averaged like them."""
+    distinct, which = np.unique(labels["value"], return_inverse=True)
+    codes = [category_code(label_text(label)) if label <= LARGEST_NUMBER else label for label in distinct]
+    return make_points(labels["time"], np.array(codes)[which])
+
+
+def _class_numbers(codes: Floats, spec: ModelSpec) -> Floats:
+    matches = codes[:, None] == [category_code(name) for name in spec.classes]
+    if not matches.any(axis=1).all():
+        raise RollcastError(f"the file has labels that the model does not know: it knows {', '.join(spec.classes)}")
+    return matches.argmax(axis=1).astype(np.float64)

@@ -2,12 +2,16 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from datetime import datetime
 from typing import NamedTuple
 
 import numpy as np
 
 from forecast_core.arrays import Floats, Ints
+from forecast_core.clock import find_zone, to_micros
+from forecast_core.errors import RollcastError
 from forecast_core.frames import Frames
+from forecast_core.spec import ModelSpec
 from model_training.config import SplitConfig
 from model_training.panel import Panel
 
@@ -30,8 +34,8 @@ class Part:
     def cut(self, rows: Ints | slice) -> tuple[Frames, Floats]:
         frames, future = self.panel.cut(self.origins[rows])
         spec = self.panel.spec
-        beyond = frames.origins[:, None] + np.arange(1, spec.horizon + 1) * spec.step.width > self.end
-        return frames, np.where(beyond[:, None], np.nan, future)[..., spec.first_lead - 1 :]
+        beyond = frames.origins[:, None] + np.arange(spec.first_lead, spec.horizon + 1) * spec.step.width > self.end
+        return frames, np.where(beyond[:, None], np.nan, future)
 
     def batches(self, size: int = 512) -> Iterator[tuple[Frames, Floats]]:
         return (self.cut(slice(first, first + size)) for first in range(0, len(self), size))
@@ -51,20 +55,51 @@ class Parts(NamedTuple):
 
 
 def split(panel: Panel, config: SplitConfig) -> Parts:
-    spec, axis = panel.spec, panel.axis
-    ranks = np.maximum((np.cumsum(config.ratios[:2]) * len(axis) + 1e-6).astype(np.int64) - 1, 0)
-    train_end, validation_end = np.partition(axis, ranks)[ranks].tolist()
-    usable = (panel.readings_within(1 - spec.context, 0) >= spec.min_history) & (
-        panel.readings_within(spec.first_lead, spec.horizon) > 0
+    axis = panel.axis
+    train_end, validation_end = _cuts(panel, config)
+    train = period(panel, int(axis.min()) - 1, train_end)
+    strided = train.origins[panel.positions[train.origins] % config.stride == 0]
+    return Parts(
+        Part(panel, strided, train_end),
+        period(panel, train_end, validation_end),
+        period(panel, validation_end, int(axis.max())),
     )
+
+
+def period(panel: Panel, start: int, end: int) -> Part:
+    """The windows whose targets lie after `start`, up to `end`."""
+    spec, axis, width = panel.spec, panel.axis, panel.spec.step.width
+    inside = (axis + min(spec.first_lead, 1) * width > start) & (axis + spec.first_lead * width <= end)
+    inside &= panel.readings_within(1 - spec.context, 0) >= spec.min_history
+    inside &= panel.readings_within(spec.first_lead, spec.horizon) > 0
+    if spec.horizon:
+        inside &= np.append(axis[1:], axis[-1]) <= end
+    if spec.classes:
+        past = [panel.outputs + index for index, column in enumerate(spec.covariates) if not column.known_ahead]
+        inside &= ~np.isnan(panel.cells[np.ix_(past, panel.positions)]).all(axis=0)
     series_ends = np.full(len(panel.series_ids), axis.min())
     np.maximum.at(series_ends, panel.series, axis)
-    next_reading = np.append(axis[1:], axis[-1])
+    complete = inside & (axis + spec.horizon * width <= np.minimum(end, series_ends[panel.series]))
+    return Part(panel, np.flatnonzero(complete if complete.sum() >= _ENOUGH_WHOLE_WINDOWS else inside), end)
 
-    def part(start: int, end: int) -> Part:
-        inside = usable & (axis + spec.step.width > start) & (next_reading <= end)
-        inside &= axis + spec.first_lead * spec.step.width <= end
-        whole = inside & (axis + spec.horizon * spec.step.width <= np.minimum(end, series_ends[panel.series]))
-        return Part(panel, np.flatnonzero(whole if whole.sum() >= _ENOUGH_WHOLE_WINDOWS else inside), end)
 
-    return Parts(part(axis.min(), train_end), part(train_end, validation_end), part(validation_end, axis.max()))
+def whole(panel: Panel) -> Part:
+    return period(panel, int(panel.axis.min()) - 1, int(panel.axis.max()))
+
+
+def just_before(moment: datetime, spec: ModelSpec) -> int:
+    """An axis position. A moment with no offset is local time."""
+    instant = to_micros(moment if moment.tzinfo else moment.replace(tzinfo=find_zone(spec.zone)))
+    return int(spec.step.to_axis(np.array([instant]), spec.zone)[0]) - 1
+
+
+def _cuts(panel: Panel, config: SplitConfig) -> list[int]:
+    """Where training and validation end."""
+    axis = panel.axis
+    if config.dates:
+        cuts = [just_before(moment, panel.spec) for moment in config.dates]
+        if not axis.min() < cuts[0] < cuts[1] < axis.max():
+            raise RollcastError("split.dates do not cut the data in three: give two dates inside it, the earlier first")
+        return cuts
+    ranks = np.maximum((np.cumsum(config.ratios[:2]) * len(axis) + 1e-6).astype(np.int64) - 1, 0)
+    return [int(cut) for cut in np.partition(axis, ranks)[ranks]]

@@ -1,69 +1,127 @@
 """A training run, from a table to a checkpoint and its scores."""
 
 import logging
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
 
 import torch
 
 from forecast_core.errors import RollcastError
 from forecast_core.file_options import FileOptions
+from forecast_core.folders import checksum
 from forecast_core.spec import DEFAULT_BUFFER
 from forecast_core.table import SeriesTable
-from model_training.batches import TorchPredictor
-from model_training.checkpoint import Checkpoint, Sample, Trained
-from model_training.config import TrainConfig
-from model_training.evaluation import Scores, evaluate
+from model_training.backtest import Backtest
+from model_training.batches import BatchMaker, TorchPredictor
+from model_training.checkpoint import Checkpoint, Trained
+from model_training.config import FeatureConfig, NetworkConfig, TrainConfig
+from model_training.evaluation import HIDDEN_SHARE, ClassScores, Scores, score
+from model_training.history import Bookmark, History
 from model_training.loop import fit
 from model_training.networks import find_network
+from model_training.networks.base import Network
 from model_training.panel import Panel
-from model_training.planning import plan, with_fitted_covariates
+from model_training.planning import fitted, plan
 from model_training.splits import Parts, split
 
 log = logging.getLogger(__name__)
 
 MIN_TRAIN_WINDOWS = 100
-_CALIBRATION_WINDOWS = 512
-_PARITY_WINDOWS = 1024
+_START_WINDOWS = 16_384
 
 
 @dataclass(frozen=True)
 class Run:
     checkpoint: Checkpoint
-    scores: dict[str, Scores]
-    """By the name of the part."""
+    parts: Parts
+    history: History
+
+    @cached_property
+    def backtests(self) -> dict[str, Backtest]:
+        """By the name of the part."""
+        most = self.checkpoint.config.report.windows
+        parts = {name: part.thinned(most) for name, part in self.parts._asdict().items() if len(part)}
+        return {name: Backtest.of(part, self.predictor) for name, part in parts.items()}
+
+    @cached_property
+    def scores(self) -> dict[str, Scores | ClassScores]:
+        return {
+            name: score(backtest, self.parts.train.end, Backtest.of(backtest.part, self.predictor, HIDDEN_SHARE))
+            for name, backtest in self.backtests.items()
+        }
+
+    @property
+    def predictor(self) -> TorchPredictor | None:
+        return TorchPredictor(self.checkpoint.trained.network) if self.checkpoint.trained else None
 
 
-def train(table: SeriesTable, options: FileOptions, config: TrainConfig) -> Run:
-    network_type, device = find_network(config.model), _find_device(config)
-    config = config.over(network_type.preset)
-    panel = Panel.build(table, plan(table, options, config))
-    parts = split(panel, config.split)
-    if len(parts.train) < MIN_TRAIN_WINDOWS or not len(parts.validation):
-        log.warning(
-            "too short for a network, which takes %d training windows (there are %d): this run is the baseline",
-            MIN_TRAIN_WINDOWS,
-            len(parts.train),
+def train(table: SeriesTable, options: FileOptions, config: TrainConfig, scratch: Path | None = None) -> Run:
+    """With a `scratch` folder, the same call goes on from where an interrupted one stopped."""
+    config = resolve(config)
+    parts = prepare(table, options, config)
+    if shortfall := find_shortfall(parts):
+        if config.task == "classify":
+            raise RollcastError(f"{shortfall}: bring more rows")
+        log.warning("%s: this run is the baseline", shortfall)
+        spec = parts.train.panel.spec.baseline.replacing(context=DEFAULT_BUFFER, last_step_only=config.last_step_only)
+        spec = spec.replacing(points_per_step=parts.train.panel.spec.points_per_step)
+        return Run(Checkpoint(spec, options, config, None), split(Panel.build(table, spec), config.split), History())
+
+    network = new_network(parts, config)
+    history = fit(network, parts.train, parts.validation, config, scratch and bookmark(scratch, parts, config))
+    trained = Trained.of(network, parts.train, parts.validation)
+    return Run(Checkpoint(network.spec, options, config, trained), parts, history)
+
+
+def resolve(config: TrainConfig) -> TrainConfig:
+    """The settings over their model's preset, checked against the task."""
+    network_type, classifies = find_network(config.model, config.task), config.task == "classify"
+    if "loss" in config.fit.model_fields_set and classifies != (config.fit.loss == "cross-entropy"):
+        raise RollcastError(f"the loss {config.fit.loss} does not fit the task {config.task}: leave fit.loss out")
+    features = config.features.replacing(scaling="window")
+    if not network_type.is_configurable and (features, config.network) != (FeatureConfig(), NetworkConfig()):
+        raise RollcastError(
+            f"{config.model} has its own shape and features: leave out [network], and all of [features] but scaling, "
+            "or choose another --model"
         )
-        spec = panel.spec.replacing(context=DEFAULT_BUFFER, min_history=1, covariates=(), holidays=None)
-        parts = split(Panel.build(table, spec), config.split)
-        return Run(Checkpoint(spec, options, config, None), _score(parts, None))
+    config = config.over(network_type.preset)
+    return config.under({"fit": {"loss": "cross-entropy"}}) if classifies else config
 
-    spec = with_fitted_covariates(panel.spec, table, parts.train)
-    panel = replace(panel, spec=spec)
-    parts = Parts(*(replace(part, panel=panel) for part in parts))
+
+def prepare(table: SeriesTable, options: FileOptions, config: TrainConfig) -> Parts:
+    past_calendar = find_network(config.model, config.task).is_configurable
+    spec = plan(table, options, config).replacing(past_calendar=past_calendar)
+    parts = split(Panel.build(table, spec), config.split)
+    return parts if find_shortfall(parts) else fitted(parts, table, config.features)
+
+
+def find_shortfall(parts: Parts) -> str | None:
+    if len(parts.train) >= MIN_TRAIN_WINDOWS and len(parts.validation):
+        return None
+    return (
+        f"too short for a network, which takes {MIN_TRAIN_WINDOWS} training windows and 1 to validate on "
+        f"(there are {len(parts.train)} and {len(parts.validation)})"
+    )
+
+
+def new_network(parts: Parts, config: TrainConfig) -> Network:
+    device = find_device(config)
     torch.manual_seed(config.seed)
-    network = network_type(spec, config).to(device)
-    fit(network, parts, config.fit, config.seed)
-    scores = _score(parts, TorchPredictor(network))
-    samples = Sample.of(parts.train, _CALIBRATION_WINDOWS), Sample.of(parts.validation, _PARITY_WINDOWS)
-    return Run(Checkpoint(spec, options, config, Trained(network.cpu(), *samples)), scores)
+    network = find_network(config.model, config.task)(parts.train.panel.spec, config).to(device)
+    samples = parts.train.thinned(_START_WINDOWS), parts.validation.thinned(config.fit.validation_windows)
+    with torch.no_grad():
+        network.start_from(*(BatchMaker(part, device).all() for part in samples))
+    return network
 
 
-def _score(parts: Parts, network: TorchPredictor | None) -> dict[str, Scores]:
-    return {name: scores for name, part in parts._asdict().items() if (scores := evaluate(part, network))}
+def bookmark(scratch: Path, parts: Parts, config: TrainConfig) -> Bookmark:
+    panel = parts.train.panel
+    settings = (panel.spec.model_dump_json() + config.model_dump_json()).encode()
+    return Bookmark(scratch, checksum(settings + panel.cells.tobytes() + panel.axis.tobytes())[:16])
 
 
-def _find_device(config: TrainConfig) -> torch.device:
+def find_device(config: TrainConfig) -> torch.device:
     if config.device == "cuda" and not torch.cuda.is_available():
         raise RollcastError("PyTorch finds no GPU: install its CUDA build, or use --device cpu")
     return torch.device("cuda" if config.device != "cpu" and torch.cuda.is_available() else "cpu")

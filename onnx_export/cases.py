@@ -19,7 +19,7 @@ _WINDOWS_PER_EXTREME = 6
 class Cases:
     series: list[Series]
     deviations: Floats
-    """[B, targets]: the unit that differences are measured in."""
+    """[B, outputs]: the unit that differences are measured in."""
 
     @classmethod
     def real(cls, sample: Sample, spec: ModelSpec) -> Self:
@@ -28,13 +28,18 @@ class Cases:
     @classmethod
     def extreme(cls, sample: Sample, spec: ModelSpec) -> Self:
         rows = np.linspace(0, len(sample.future) - 1, _WINDOWS_PER_EXTREME).astype(np.int64)
-        variants = list(_extremes(sample.frames.take(rows), sample.deviations[rows][..., None]))
-        # A spike or a jump is part of its series, and so of its standard deviation.
-        deviations = [np.maximum(np.nanstd(frames.targets, axis=2), unit[..., 0]) for frames, unit in variants]
-        return cls([one for frames, _ in variants for one in _to_series(frames, spec)], np.concatenate(deviations))
+        real, deviations = sample.frames.take(rows), sample.deviations[rows]
+        variants = [(frames, deviations) for frames in _extreme_covariates(real, spec)]
+        for frames, unit in _extreme_targets(real, deviations[..., None]) if spec.targets else ():
+            # A spike or a jump is part of its series, and so of its standard deviation.
+            own = np.maximum(np.nanstd(frames.targets, axis=2), unit[..., 0])
+            # Under a fitted scaler a shrunken series is not a smaller one, but one that sits near zero.
+            variants.append((frames, np.maximum(own, deviations) if spec.fitted_scales else own))
+        series = [one for frames, _ in variants for one in _to_series(frames, spec)]
+        return cls(series, np.concatenate([unit for _, unit in variants]))
 
 
-def _extremes(frames: Frames, deviations: Floats) -> Iterator[tuple[Frames, Floats]]:
+def _extreme_targets(frames: Frames, deviations: Floats) -> Iterator[tuple[Frames, Floats]]:
     """Real windows made hard, each with the standard deviation that its series now has."""
     real, context = np.nan_to_num(frames.targets), frames.targets.shape[2]
     age = np.arange(context)[::-1]
@@ -54,9 +59,12 @@ def _extremes(frames: Frames, deviations: Floats) -> Iterator[tuple[Frames, Floa
         (np.where(age > context // 2, np.nan, real), deviations),
     ):
         yield Frames(frames.origins, targets, frames.covariates), unit
-    if frames.covariates.size:
-        wild = np.where(frames.covariates > LARGEST_NUMBER, frames.covariates, frames.covariates * 1e6)
-        yield Frames(frames.origins, real, wild), deviations
+
+
+def _extreme_covariates(frames: Frames, spec: ModelSpec) -> Iterator[Frames]:
+    real = frames.covariates
+    for factor in (1e6, -1e6, 0) if spec.covariates else ():
+        yield Frames(frames.origins, frames.targets, np.where(real > LARGEST_NUMBER, real, real * factor))
 
 
 def _to_series(frames: Frames, spec: ModelSpec) -> list[Series]:

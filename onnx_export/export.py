@@ -64,13 +64,13 @@ def _convert(trained: Trained, spec: ModelSpec) -> tuple[dict[Precision, bytes],
     graphs = {precision: Graph(model) for precision, model in models.items()}
 
     check = ParityCheck(spec, TorchPredictor(network), trained.validation_sample)
-    parities = {precision: check.check(graph, precision) for precision, graph in graphs.items()}
+    parities = check.check(graphs)
     if failure := parities["fp32"].failure:
         raise RollcastError(f"the FP32 graph does not match PyTorch ({failure}), so nothing was exported")
     if overflow := check.check_true_half(fp16):
         parities["fp16"] = parities["fp16"].replacing(failure=overflow)
 
-    batch = check.inputs(64, 0)
+    batch = check.inputs(64)
     on_cpu = micros_per_window(graphs, batch)
     speedups: dict[Precision, float] = {"int8": on_cpu["fp32"] / on_cpu["int8"]}
     with contextlib.suppress(DeviceUnavailableError):
@@ -84,6 +84,6 @@ def _convert(trained: Trained, spec: ModelSpec) -> tuple[dict[Precision, bytes],
     }
 
     passed = {precision: model for precision, model in models.items() if not parities[precision].failure}
-    inputs, probes = check.inputs(12, 0), io.BytesIO()
+    inputs, probes = check.inputs(12), io.BytesIO()
     np.savez(probes, allow_pickle=False, **inputs._asdict(), **{name: graphs[name](inputs) for name in passed})
     return passed, parities, probes.getvalue()

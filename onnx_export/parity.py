@@ -1,93 +1,117 @@
 """Checks a graph against PyTorch, from raw points to the final forecast."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Mapping
 
 import numpy as np
 import onnx
 from onnx.reference import ReferenceEvaluator
 
-from forecast_core import scores
-from forecast_core.arrays import Floats, Floats32
+from forecast_core.arrays import Floats
+from forecast_core.errors import RollcastError
 from forecast_core.frames import Frames
 from forecast_core.manifest import MEAN_LIMITS, Parity, Precision
-from forecast_core.prediction import predict
+from forecast_core.prediction import NOT_FINITE, predict
 from forecast_core.runtime import Graph
-from forecast_core.spec import MEDIAN, ModelSpec
+from forecast_core.spec import LEVELS, ModelSpec
 from forecast_core.windows import Inputs, Predictor, Windows
+from model_training.backtest import answer, unitless_error
 from model_training.checkpoint import Sample
 from onnx_export.cases import Cases
 from onnx_export.conversion import feeds
 
 FP32_WORST = 1e-4
 INT8_ERROR_CHANGE = 0.01
-BATCH_SIZES = (1, 3, 64)
 _SMALL_BATCH_CASES = 96
 _TIMING_ROUNDS = 25
 _TIMING_SECONDS = 2.0
+
+
+class NotFiniteError(Exception):
+    """In service the baseline would answer such a window, and hide the fault."""
 
 
 class ParityCheck:
     def __init__(self, spec: ModelSpec, reference: Predictor, sample: Sample) -> None:
         self._spec, self._sample = spec, sample
         self._case_sets = Cases.real(sample, spec), Cases.extreme(sample, spec)
-        self._expected = [self._forecast(reference, cases, 64) for cases in self._case_sets]
-        self._reference_error = self._validation_error(self._expected[0])
+        try:
+            self._expected = [self._forecast(reference, cases, 64) for cases in self._case_sets]
+        except NotFiniteError:
+            raise RollcastError("the network's output is not finite: train again, with a lower learning_rate") from None
 
-    def inputs(self, real: int, extreme: int) -> Inputs:
-        """An even sample of up to so many cases of each kind."""
-        counts = zip(self._case_sets, (real, extreme), strict=True)
-        series = [
-            cases.series[row]
-            for cases, count in counts
-            for row in np.linspace(0, len(cases.series) - 1, count).astype(int)
-        ]
-        return Windows(Frames.from_series(series, self._spec), self._spec).inputs
+    def inputs(self, real: int) -> Inputs:
+        """An even sample of the real cases."""
+        series = self._case_sets[0].series
+        rows = np.linspace(0, len(series) - 1, real).astype(int)
+        return Windows(Frames.from_series([series[row] for row in rows], self._spec), self._spec).inputs
 
-    def check(self, graph: Predictor, precision: Precision) -> Parity:
-        differences = list(self._differences(graph))
-        mean = float(np.max([difference.mean() for difference in differences]))
-        worst = float(np.max([difference.max() for difference in differences]))
-        error = self._validation_error(self._forecast(graph, self._case_sets[0], 64))
-        change = (error - self._reference_error) / max(self._reference_error, 1e-9)
-        failure = None
-        if mean > MEAN_LIMITS[precision]:
-            failure = f"mean difference {mean:.2g} is above {MEAN_LIMITS[precision]:g}"
-        elif precision == "fp32" and worst > FP32_WORST:
-            failure = f"worst difference {worst:.2g} is above {FP32_WORST:g}"
-        elif precision == "int8" and change > INT8_ERROR_CHANGE:
-            failure = f"validation error is {change:.1%} above FP32's, and the limit is {INT8_ERROR_CHANGE:.0%}"
-        return Parity(mean=mean, worst=worst, error_change=change, failure=failure)
+    def check(self, graphs: Mapping[Precision, Predictor]) -> dict[Precision, Parity]:
+        parities, errors = {}, {}
+        for precision, graph in graphs.items():
+            try:
+                differences, errors[precision] = self._measure(graph)
+            except NotFiniteError:
+                parities[precision] = Parity(failure="its output is not finite")
+                continue
+            mean = max(float(difference.mean()) for difference in differences)
+            worst = max(float(difference.max()) for difference in differences)
+            change = (errors[precision] - errors["fp32"]) / max(errors["fp32"], 1e-9) if "fp32" in errors else 0
+            failure = _failure(precision, mean, worst, change)
+            parities[precision] = Parity(mean=mean, worst=worst, error_change=change, failure=failure)
+        return parities
 
     def check_true_half(self, model: onnx.ModelProto) -> str | None:
         """ONNX Runtime's CPU provider computes FP16 graphs in float32, which hides an overflow."""
-        inputs = self.inputs(8, len(self._case_sets[1].series) // 3)
+        real, extreme = (cases.series for cases in self._case_sets)
+        frames = Frames.from_series([*real[:: len(real) // 8 + 1], *extreme[::3]], self._spec)
+        inputs = Windows(frames, self._spec).inputs
+        if self._spec.fitted_scales:  # the graph's answer to a series far outside the fitted range is never used
+            blank = np.zeros((*frames.targets.shape[:2], len(LEVELS), self._spec.horizon), np.float32)
+            refused = predict(frames, self._spec, lambda _: blank).objections
+            inputs = inputs.take([row for row in range(len(blank)) if row not in refused])
         with np.errstate(all="ignore"):
             tensors = ReferenceEvaluator(model).run(None, feeds(model, inputs), intermediate=True)
         assert isinstance(tensors, dict)
         halves = (tensor for tensor in tensors.values() if getattr(tensor, "dtype", None) == np.float16)
         return None if all(np.isfinite(tensor).all() for tensor in halves) else "it overflows in half precision"
 
-    def _differences(self, graph: Predictor) -> Iterator[Floats]:
-        """One array for each kind of case and batch size: the limits hold for each, not only for their mean."""
-        for cases, expected in zip(self._case_sets, self._expected, strict=True):
-            for size in BATCH_SIZES:
-                rows = slice(None, None, 1 if size == 64 else len(cases.series) // _SMALL_BATCH_CASES + 1)
-                some = Cases(cases.series[rows], cases.deviations[rows])
-                yield (np.abs(self._forecast(graph, some, size) - expected[rows]) / some.deviations[..., None, None])
+    def _measure(self, graph: Predictor) -> tuple[list[Floats], float]:
+        """The differences for each kind of case and batch size, since limits hold for each; and the error."""
+        differences = []
+        outputs = [self._forecast(graph, cases, 64) for cases in self._case_sets]
+        for cases, expected, output in zip(self._case_sets, self._expected, outputs, strict=True):
+            units = cases.deviations if self._spec.classes else cases.deviations[..., None, None]
+            differences.append(np.abs(output - expected) / units)
+            rows = slice(None, None, len(cases.series) // _SMALL_BATCH_CASES + 1)
+            some = Cases(cases.series[rows], cases.deviations[rows])
+            differences += [np.abs(self._forecast(graph, some, size) - expected[rows]) / units[rows] for size in (1, 3)]
+        return differences, unitless_error(self._sample.future, outputs[0], self._sample.deviations)
 
     def _forecast(self, network: Predictor, cases: Cases, size: int) -> Floats:
-        def strict(inputs: Inputs) -> Floats32:
-            # `predict` would let the baseline answer for a non-finite row.
-            return np.nan_to_num(network(inputs), nan=1e30, posinf=1e30, neginf=1e30)
-
         batches = (cases.series[first : first + size] for first in range(0, len(cases.series), size))
-        frames = (Frames.from_series(batch, self._spec) for batch in batches)
-        return np.concatenate([predict(batch, self._spec, strict).quantiles for batch in frames])
+        return np.concatenate([self._answer(network, Frames.from_series(batch, self._spec)) for batch in batches])
 
-    def _validation_error(self, quantiles: Floats) -> float:
-        unit = self._sample.deviations[..., None]
-        return scores.mae(self._sample.future / unit, quantiles[:, :, MEDIAN] / unit)
+    def _answer(self, network: Predictor, frames: Frames) -> Floats:
+        if self._spec.classes:
+            output = answer(frames, self._spec, network)
+            is_finite = bool(np.isfinite(output).all())
+        else:
+            output, _, objections = predict(frames, self._spec, network)
+            is_finite = NOT_FINITE not in objections.values()
+        if not is_finite:
+            raise NotFiniteError
+        return output
+
+
+def _failure(precision: Precision, mean: float, worst: float, error_change: float) -> str | None:
+    if not mean <= MEAN_LIMITS[precision]:
+        return f"mean difference {mean:.2g} is above {MEAN_LIMITS[precision]:g}"
+    if precision == "fp32" and worst > FP32_WORST:
+        return f"worst difference {worst:.2g} is above {FP32_WORST:g}"
+    if precision == "int8" and error_change > INT8_ERROR_CHANGE:
+        return f"validation error is {error_change:.1%} above FP32's, and the limit is {INT8_ERROR_CHANGE:.0%}"
+    return None
 
 
 def micros_per_window(graphs: dict[Precision, Graph], inputs: Inputs) -> dict[Precision, float]:

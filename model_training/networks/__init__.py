@@ -1,11 +1,21 @@
 from forecast_core.errors import RollcastError
+from model_training.config import Task
 from model_training.networks.auto import Auto
 from model_training.networks.base import Network
+from model_training.networks.classifier import Classifier
+from model_training.networks.lstm_transformer import LstmTransformer
+from model_training.networks.transformer import Transformer
+from model_training.networks.transformer_bigru import TransformerBiGru
 
-NETWORKS: dict[str, type[Network]] = {"auto": Auto}
+NETWORKS: dict[str, type[Network]] = {
+    "auto": Auto,
+    "transformer": Transformer,
+    "lstm-transformer": LstmTransformer,
+    "transformer-bigru": TransformerBiGru,
+}
 
 
-def find_network(name: str) -> type[Network]:
+def find_network(name: str, task: Task = "forecast") -> type[Network]:
     if name not in NETWORKS:
         raise RollcastError(f"there is no model {name!r}: choose from {', '.join(NETWORKS)}")
-    return NETWORKS[name]
+    return Classifier if (name, task) == ("auto", "classify") else NETWORKS[name]

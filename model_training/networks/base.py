@@ -20,6 +20,9 @@ class Network(nn.Module):
     preset: ClassVar[Mapping[str, Any]] = {}
     """This model's defaults, shaped like a config file, which lies over them."""
 
+    is_configurable: ClassVar[bool] = False
+    """Whether the [network] and [features] settings shape it. Such a network gets the context's calendar too."""
+
     def __init__(self, spec: ModelSpec, config: TrainConfig) -> None:
         super().__init__()
         self.spec = spec
@@ -35,3 +38,6 @@ class Network(nn.Module):
 
     def calibrate(self, validation: list[Batch]) -> None:
         """Sets the width of the intervals, after the last gradient step."""
+
+    def finetuned_modules(self) -> list[nn.Module]:
+        return [self]
