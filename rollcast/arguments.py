@@ -1,6 +1,7 @@
 """Every command's arguments. An option that is not given stays None, so that a bundle or a file can supply it."""
 
 from argparse import ArgumentParser
+from datetime import datetime
 from pathlib import Path
 
 from rollcast import serving_arguments
@@ -21,9 +22,19 @@ def build_parser() -> ArgumentParser:
     inspect.add_argument("--json", action="store_true", help="print one JSON object")
     _add_file(inspect)
 
-    train = command("train", "train a model on a file")
-    _add_training(train)
-    _add_file(train)
+    for name, summary in (
+        ("train", "train a model on a file"),
+        ("tune", "search settings within a time budget, then train the best"),
+    ):
+        training = command(name, summary)
+        _add_training(training)
+        _add_file(training)
+
+    finetune = command("finetune", "update a trained model on recent data, if that makes it better")
+    finetune.add_argument("run", type=Path, metavar="RUN", help="a folder written by `rollcast train`")
+    finetune.add_argument("--out", type=Path, required=True, metavar="RUN2", help="the folder to write; may be RUN")
+    finetune.add_argument("--publish", type=Path, metavar="BUNDLE", help="also export a better model onto this bundle")
+    _add_file(finetune)
 
     export = command("export", "turn a run into a bundle of parity-checked ONNX graphs")
     export.add_argument("source", metavar="RUN", help="a folder written by `rollcast train`")
@@ -39,7 +50,16 @@ def build_parser() -> ArgumentParser:
     forecast.add_argument("--bundle", type=Path, help="the model (default: the baseline)")
     forecast.add_argument("--horizon", help="steps, or a duration such as 48h (default: the model's)")
     forecast.add_argument("--out", type=Path, metavar="FILE.csv", help="where to write the table (default: stdout)")
+    forecast.add_argument("--plot", type=Path, metavar="FILE.png", help="also draw history, forecast and band")
     _add_file(forecast)
+
+    evaluate = command("evaluate", "backtest a bundle on a file, beside the baseline")
+    evaluate.add_argument("--bundle", type=Path, required=True, help="the model")
+    evaluate.add_argument("--horizon", help="for a zero-shot model: steps, or a duration such as 48h")
+    evaluate.add_argument("--since", type=datetime.fromisoformat, metavar="TIME", help="score from this ISO time on")
+    evaluate.add_argument("--windows", type=int, metavar="N", help="the most to score (default: 10000; zero-shot 500)")
+    evaluate.add_argument("--json", action="store_true", help="print one JSON object")
+    _add_file(evaluate)
     return parser
 
 
@@ -69,7 +89,8 @@ def _add_training(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("training options").add_argument
     add("--horizon", help="steps, or a duration such as 48h (default: follows the step)")
     add("--context", type=int, metavar="N", help="steps of history that the model reads (default: up to 500)")
-    add("--model", metavar="NAME", help="the network (default: auto)")
+    add("--model", metavar="NAME", help="auto (default), transformer, lstm-transformer or transformer-bigru")
+    add("--task", choices=("forecast", "classify"), help="classify: the target is a label (default: forecast)")
     add("--holidays", metavar="REGION", help="public holidays as an input, such as DE or AU-VIC")
     add("--seed", type=int, metavar="N")
     add("--device", choices=("auto", "cpu", "cuda"))

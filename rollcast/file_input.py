@@ -2,12 +2,16 @@
 
 import logging
 from argparse import Namespace
+from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from forecast_core.any_step import AnyStepForecaster
 from forecast_core.errors import RollcastError
 from forecast_core.file_options import FileOptions
 from forecast_core.forecaster import ModelForecaster
+from forecast_core.spec import ModelSpec
+from forecast_core.table import Series
 from forecast_core.timing import resolve_step
 from rollcast.options import given
 from rollcast.reading import Reading, read_file
@@ -22,25 +26,67 @@ def file_options(args: Namespace) -> FileOptions:
     return FileOptions.model_validate(given(args, FileOptions))
 
 
-def load(args: Namespace, defaults: FileOptions | None = None) -> Reading:
+def load(args: Namespace, defaults: FileOptions | None = None, *, text_target: bool = False) -> Reading:
     """Reads the file with the given options over a bundle's, and says what was understood."""
-    reading = read_file(args.file, file_options(args).over(defaults or FileOptions()))
-    log.info("%s", reading.summary())
-    reading.require_settled()
-    return reading
+    return _read(args.file, file_options(args).over(defaults or FileOptions()), text_target)
+
+
+def load_for(args: Namespace, spec: ModelSpec, trained: FileOptions, *, labelled: bool = True) -> Reading:
+    """Reads the file as a model's own was read, and gives its columns the names that the model knows."""
+    options = file_options(args).over(trained)
+    if spec.any_step:
+        return _read(args.file, options, text_target=False)
+    _require_same_columns(options, trained)
+    options = options.model_copy(update={"feature": trained.feature, "known": trained.known})
+    model_names = (*trained.target_names[1:], *trained.feature, *trained.known)
+    lacks_label = bool(spec.classes) and not labelled
+    if lacks_label:  # the reader wants a target, so the first feature stands in
+        options = options.model_copy(update={"target": trained.feature[:1], "feature": trained.feature[1:]})
+    reading = _read(args.file, options, text_target=bool(spec.classes))
+
+    def renamed(series: Series) -> Series:
+        columns = [series.target] * lacks_label + list(series.features.values())
+        return Series(series.target, dict(zip(model_names, columns, strict=True)))
+
+    all_series = {name: renamed(series) for name, series in reading.table.series.items()}
+    return replace(reading, table=replace(reading.table, series=all_series))
+
+
+def require_same_step(reading: Reading, trained: FileOptions) -> None:
+    for name in ("step", "aggregate"):
+        if getattr(reading.options, name) != getattr(trained, name):
+            raise RollcastError(f"--{name} is fixed by the model: leave it out, or train again")
 
 
 def forecaster_for(reading: Reading, bundle: "Bundle | None", horizon: str | None) -> ModelForecaster:
     """The bundle's model, or a zero-shot model or the baseline at the file's step."""
     options = reading.options
     if bundle and not bundle.manifest.spec.any_step:
-        trained = bundle.manifest.file_options
-        for name in ("step", "aggregate"):
-            if getattr(options, name) != getattr(trained, name):
-                raise RollcastError(f"--{name} is fixed by the bundle: leave it out, or train again")
+        require_same_step(reading, bundle.manifest.file_options)
         return bundle.forecaster
     any_step = AnyStepForecaster(bundle.forecaster if bundle else None, options.zone, None, horizon, options.aggregate)
     forecaster = any_step.at(resolve_step(reading.table.step, options))
     if bundle and options.target_names[1:]:
         raise RollcastError("a zero-shot model takes one target: add --wide to forecast each column as a series")
     return ModelForecaster(forecaster.spec.replacing(targets=options.target_names), forecaster.network)
+
+
+def _read(file: Path, options: FileOptions, text_target: bool) -> Reading:
+    reading = read_file(file, options, text_target=text_target)
+    log.info("%s", reading.summary())
+    reading.require_settled()
+    return reading
+
+
+def _require_same_columns(options: FileOptions, trained: FileOptions) -> None:
+    """A model's one target may go by any name. Where there are more columns, names are all that tells them apart."""
+    if options.target_names != trained.target_names and len(options.target_names + trained.target_names) > 2:
+        wanted = " ".join(f"--target {name!r}" for name in trained.target_names)
+        remedy = "leave --target out" if trained.target_names[1:] else "give one, or add --wide"
+        raise RollcastError(f"the model was trained with {wanted}, and the targets given do not match: {remedy}")
+    for role in ("feature", "known"):
+        if set(getattr(options, role)) != set(names := getattr(trained, role)):
+            raise RollcastError(
+                f"the model's --{role} columns are {', '.join(map(repr, names)) or 'none'}: "
+                f"leave --{role} out, and name the file's columns as they were named in training"
+            )

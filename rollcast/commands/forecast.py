@@ -10,12 +10,13 @@ import polars as pl
 
 from forecast_core.bundle import open_bundle
 from forecast_core.errors import RollcastError
+from forecast_core.folders import write_atomically
 from forecast_core.forecast import Forecast, timeline
 from forecast_core.forecast_table import Selection, Table
 from forecast_core.forecaster import ModelForecaster
 from forecast_core.spec import ModelSpec
 from forecast_core.table import Series
-from rollcast.file_input import forecaster_for, load
+from rollcast.file_input import forecaster_for, load, load_for
 from rollcast.spreadsheet import as_text
 
 log = logging.getLogger(__name__)
@@ -27,8 +28,14 @@ _NOTES_SHOWN = 10
 def run(args: Namespace) -> None:
     if args.out and args.out.exists() and args.out.samefile(args.file):
         raise RollcastError("--out would overwrite the file being forecast: choose another name")
+    if args.plot and args.plot.suffix.lower() != ".png":
+        raise RollcastError("--plot writes a PNG: give a name that ends in .png")
     bundle = open_bundle(args.bundle) if args.bundle else None
-    reading = load(args, bundle.manifest.file_options if bundle else None)
+    if bundle and bundle.manifest.spec.classes and args.plot:
+        raise RollcastError("a classifier gives a label, and no band to draw: leave --plot out")
+    reading = (
+        load_for(args, bundle.manifest.spec, bundle.manifest.file_options, labelled=False) if bundle else load(args)
+    )
     options = reading.options
     forecaster = forecaster_for(reading, bundle, args.horizon)
 
@@ -37,6 +44,10 @@ def run(args: Namespace) -> None:
     if not (options.series or options.wide):
         table = table.drop("series_id")
     table.write_csv(args.out or sys.stdout.buffer, datetime_format="%Y-%m-%dT%H:%M:%S%.fZ")
+    if args.plot:
+        from rollcast.forecast_plot import plot  # matplotlib is slow to load
+
+        write_atomically(args.plot, plot(forecasts, reading.table.series, forecaster.spec, args.horizon))
 
 
 def _forecast_all(forecaster: ModelForecaster, all_series: Mapping[str, Series]) -> dict[str, Forecast]:

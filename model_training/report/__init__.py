@@ -1,0 +1,1 @@
+"""The report of a run: scores, pictures, a page and a workbook."""

@@ -1,0 +1,57 @@
+from argparse import Namespace
+
+import orjson
+
+from forecast_core.bundle import open_bundle
+from forecast_core.errors import RollcastError
+from model_training.backtest import Backtest
+from model_training.evaluation import ClassScores, score
+from model_training.panel import Panel
+from model_training.report import tables
+from model_training.splits import Part, just_before, period, whole
+from rollcast.file_input import forecaster_for, load_for
+from rollcast.terminal import aligned
+
+_WINDOWS = 10_000
+_ZERO_SHOT_WINDOWS = 500
+
+
+def run(args: Namespace) -> None:
+    if args.windows is not None and args.windows < 1:
+        raise RollcastError("--windows must be 1 or more")
+    bundle = open_bundle(args.bundle)
+    manifest = bundle.manifest
+    if args.horizon and not manifest.spec.any_step:
+        raise RollcastError("--horizon is fixed by the bundle: leave it out, and see by_step in --json")
+    reading = load_for(args, manifest.spec, manifest.file_options)
+    forecaster = forecaster_for(reading, bundle, args.horizon)
+    spec = forecaster.spec
+    part = _period(Panel.build(reading.table, spec), args)
+    part = part.thinned(args.windows or (_ZERO_SHOT_WINDOWS if manifest.spec.any_step else _WINDOWS))
+
+    scores = {"model": score(Backtest.of(part, forecaster.network), part.end)}
+    if not spec.classes:
+        scores["baseline"] = score(Backtest.of(part, None), part.end)
+    if args.json:
+        print(orjson.dumps({name: one.model_dump() for name, one in scores.items()}).decode())
+    elif isinstance(model := scores["model"], ClassScores):
+        _show(tables.score_table(scores))
+        _show(tables.confusion_table(model))
+    else:
+        for target, own in tables.by_target(scores, spec.targets).items():
+            _show(tables.score_table({**own, "seasonal naive": own["model"].seasonal_naive}, target))
+
+
+def _period(panel: Panel, args: Namespace) -> Part:
+    part = period(panel, just_before(args.since, panel.spec), int(panel.axis.max())) if args.since else whole(panel)
+    if not len(part):
+        spec = panel.spec
+        raise RollcastError(
+            f"there is no window to score: one takes {spec.min_history + spec.first_lead} steps of {spec.step}"
+            + (", and an earlier --since" if args.since else "")
+        )
+    return part
+
+
+def _show(rows: tables.Rows) -> None:
+    print(aligned(tables.as_strings(rows)), end="\n\n")
