@@ -14,36 +14,33 @@ from rollcast.reading.cells import Cells, Origin, trimmed
 from rollcast.reading.header import HEAD_ROWS, Layout, Row, find_layout
 from rollcast.reading.kinds import Kind, cell_kind
 
-_SEPARATORS = ",;\t| "
+_PLAIN_SEPARATORS = ",;\t|"
 _BATCH_CELLS = 200_000
 
 
 def read_delimited(text: TextIO, wanted: Sequence[str]) -> Cells:
-    """Splits with `csv`, not polars, which gives up at a stray quote and cannot point to a ragged line."""
     head = list(islice(text, HEAD_ROWS))
     separator = _find_separator(head)
     lines: Iterator[str] = chain(head, text)
     if separator == " ":
         head, lines = [line.strip() for line in head], map(str.strip, lines)
-    head_rows = csv.reader(head, delimiter=separator, skipinitialspace=True)
-    rows = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
-    first_line = 1
+    rows = csv.reader(head, delimiter=separator, skipinitialspace=True)
     try:
-        numbered = [(row, head_rows.line_num) for row in head_rows]
-        layout = find_layout([row for row, _ in numbered], wanted)
-        limits.COLUMNS.check(len(layout.names))
-        first_line += numbered[layout.first_data - 1][1] if layout.first_data else 0
-        for _ in range(first_line - 1):
-            next(lines)
-        frame = pl.concat(_batches(rows, layout, first_line, separator), rechunk=False)
+        numbered = [(row, rows.line_num) for row in rows]
     except csv.Error as error:
-        raise RollcastError(
-            f"cannot split the file into cells near line {first_line - 1 + rows.line_num or head_rows.line_num} "
-            f"({error}): look for an unpaired quotation mark there or above"
-        ) from None
+        raise _cannot_split(rows.line_num, error) from None
+    layout = find_layout([row for row, _ in numbered], wanted)
+    limits.COLUMNS.check(len(layout.names))
+    above = numbered[layout.first_data - 1][1] if layout.first_data else 0
+    batches: list[pl.DataFrame] = []
+    height = 0
+    for batch in _batches(islice(lines, above, None), layout, above + 1, separator):
+        height += batch.height
+        limits.check_shape(height, batch.width)
+        batches.append(trimmed(batch))
     header_line = None if layout.header is None else numbered[layout.header][1]
     origin = Origin("text", text.encoding, separator, header_line=header_line)
-    return Cells.of_table(frame, layout.names, first_line, origin)
+    return Cells.of_table(pl.concat(batches, rechunk=False), layout.names, above + 1, origin)
 
 
 def _find_separator(head: Sequence[str]) -> str:
@@ -58,21 +55,42 @@ def _find_separator(head: Sequence[str]) -> str:
         weight = 0.05 if separator == " " else 1
         return weight * sum(len(cell) for cell in cells if cell_kind(cell) is not Kind.TEXT)
 
-    return max(_SEPARATORS, key=readable_characters)
+    return max(_PLAIN_SEPARATORS + " ", key=readable_characters)
 
 
-def _batches(rows: Iterator[Row], layout: Layout, first_line: int, separator: str) -> Iterator[pl.DataFrame]:
-    width, height = len(layout.names), 0
+def _batches(lines: Iterator[str], layout: Layout, line: int, separator: str) -> Iterator[pl.DataFrame]:
+    """polars splits plain lines fast. `csv` takes the rest, since it bears stray quotes and ragged lines."""
+    width = len(layout.names)
+    size = max(_BATCH_CELLS // width, 200)
+    while (batch := list(islice(lines, size))) and (frame := _split_plain(batch, width, separator)) is not None:
+        line += len(batch)
+        yield frame
+    rows = csv.reader(chain(batch, lines), delimiter=separator, skipinitialspace=True, strict=True)
     while True:
         # One flat list: keeping a list for each row would have the garbage collector take most of the time.
         cells: list[str] = []
-        for row in islice(rows, max(_BATCH_CELLS // width, 200)):
-            cells += row if len(row) == width else _fitted(row, layout, first_line + height, separator)
-            height += 1
+        try:
+            for row in islice(rows, size):
+                cells += row if len(row) == width else _fitted(row, layout, line + rows.line_num - 1, separator)
+        except csv.Error as error:
+            raise _cannot_split(line + rows.line_num - 1, error) from None
         if not cells:
             return
-        limits.check_shape(height, width)
-        yield trimmed(pl.DataFrame([pl.Series(str(n), cells[n::width], pl.String) for n in range(width)]))
+        yield pl.DataFrame([pl.Series(str(column), cells[column::width], pl.String) for column in range(width)])
+
+
+def _split_plain(lines: Sequence[str], width: int, separator: str) -> pl.DataFrame | None:
+    block = "".join(lines)
+    if separator not in _PLAIN_SEPARATORS or '"' in block or {line.count(separator) for line in lines} != {width - 1}:
+        return None
+    schema = {str(column): pl.String for column in range(width)}
+    return pl.read_csv(block.encode(), has_header=False, separator=separator, schema=schema)
+
+
+def _cannot_split(line: int, error: csv.Error) -> RollcastError:
+    return RollcastError(
+        f"cannot split the file into cells at line {line} ({error}): look for an unpaired quotation mark there or above"
+    )
 
 
 def _fitted(row: Row, layout: Layout, line: int, separator: str) -> Row:

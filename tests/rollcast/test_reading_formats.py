@@ -12,7 +12,7 @@ import xlsxwriter
 from forecast_core.clock import to_micros
 from forecast_core.errors import RollcastError
 from forecast_core.file_options import FileOptions
-from rollcast.reading import ColumnNotFound, limits, read_file
+from rollcast.reading import ColumnNotFound, delimited, limits, read_file
 
 TIMES = [datetime(2024, 3, 14, 20) + timedelta(hours=n) for n in range(8)]
 LOADS = [1.5, 2.25, -3.0, 1234.5, 5.125, 6.0, 7.5, 8.0]
@@ -168,6 +168,16 @@ def test_a_stray_cell_in_the_far_corner_does_not_exhaust_memory(read, tmp_path):
         sheet.write("XFD1048576", "x")
     with pytest.raises(RollcastError, match="as far as cell XFD1048576"):
         read((tmp_path / "book.xlsx").read_bytes())
+
+
+@pytest.mark.parametrize("quote", ["", '"'])
+def test_rows_and_line_numbers_hold_when_a_long_file_turns_untidy(read, monkeypatch, quote):
+    monkeypatch.setattr(delimited, "_BATCH_CELLS", 400)
+    rows = [(TIMES[0] + timedelta(minutes=n), f"{quote}{n}{quote}" if n > 450 else n) for n in range(900)]
+    content = "time,load\n" + body(rows=rows)
+    assert [load for _, load in points(read(content))] == list(range(900))
+    with pytest.raises(RollcastError, match="line 902 has 3 cells"):
+        read(content + "2024-03-16 00:00,1,5\n")
 
 
 MISTAKES = {
