@@ -39,6 +39,12 @@ class Bundle:
     precision: Precision | None
     """None where the baseline stands in for a model."""
 
+    def in_zone(self, zone: str | None) -> ModelForecaster:
+        """A model trained on times that had no zone learned a wall clock, and `zone` says whose."""
+        if zone is None or self.manifest.file_options.timezone:
+            return self.forecaster
+        return ModelForecaster(self.forecaster.spec.replacing(zone=zone), self.forecaster.network)
+
 
 def read_manifest(folder: Path) -> Manifest:
     return read_record(folder / MANIFEST_FILE, Manifest, BUNDLE_FORMAT, "bundle", "make one with `rollcast export`")

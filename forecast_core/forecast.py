@@ -52,22 +52,30 @@ class Forecast:
     notes: list[str]
     bands: tuple[Band, ...]
     """One for each target."""
+    first_lead: int = 1
     label: tuple[str, float] | None = None
     """A classifier's class, and its probability."""
+    history: Floats | None = None
+    """The first target's readings by step, up to `as_of`, for scoring earlier forecasts. It is not packed."""
+
+    @property
+    def horizon(self) -> int:
+        return self.first_lead + self.bands[0].shares.shape[1] - 1 if self.bands else self.first_lead
 
     def pack(self) -> bytes:
         ranges = [band[:2] for band in self.bands]
         step = _step_text(self.step)
-        header = orjson.dumps((self.method, step, self.origin, self.imputed, self.notes, ranges, self.label))
+        fields = self.method, step, self.origin, self.imputed, self.notes, ranges, self.first_lead, self.label
+        header = orjson.dumps(fields)
         return b"".join([_HEADER_SIZE.pack(len(header)), header, *[band.shares.tobytes() for band in self.bands]])
 
     @classmethod
     def unpack(cls, packed: bytes) -> Self:
         end = _HEADER_SIZE.size + _HEADER_SIZE.unpack_from(packed)[0]
-        method, step, origin, imputed, notes, ranges, label = orjson.loads(packed[_HEADER_SIZE.size : end])
+        method, step, origin, imputed, notes, ranges, first_lead, label = orjson.loads(packed[_HEADER_SIZE.size : end])
         shares = np.frombuffer(packed[end:], np.float32).reshape(len(ranges) or 1, len(LEVELS), -1)
         bands = tuple([Band(lowest, span, shares[target]) for target, (lowest, span) in enumerate(ranges)])
-        return cls(method, _parse_step(step), origin, imputed, notes, bands, label and tuple(label))
+        return cls(method, _parse_step(step), origin, imputed, notes, bands, first_lead, label and tuple(label))
 
 
 @lru_cache(maxsize=4096)

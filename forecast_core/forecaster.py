@@ -46,10 +46,11 @@ class ModelForecaster:
         spec = self.spec
         quantiles, windows, objections = predict(frames, spec, self.network)
         method: Method = "model" if self.network else "baseline"
-        parts = frames.origins.tolist(), windows.imputed.sum(axis=1).tolist(), to_bands(quantiles)
+        parts = frames.origins.tolist(), windows.imputed.sum(axis=1).tolist(), to_bands(quantiles), frames.targets[:, 0]
+        first_lead = spec.first_lead
         forecasts = [
-            Forecast(method, spec.step, origin, imputed, [], bands)
-            for origin, imputed, bands in zip(*parts, strict=True)
+            Forecast(method, spec.step, origin, imputed, [], bands, first_lead, None, history)
+            for origin, imputed, bands, history in zip(*parts, strict=True)
         ]
         for row in objections:
             forecasts[row].method = "baseline"
@@ -72,9 +73,10 @@ class ModelForecaster:
         probabilities = self.network(Windows(frames, spec).inputs)
         has_reading = ~np.isnan(frames.covariates[..., : spec.context]).all(axis=1)
         imputed = (spec.context - has_reading.argmax(axis=1) - has_reading.sum(axis=1)).tolist()
+        labels = [(spec.classes[row.argmax()], float(row.max())) for row in probabilities]
         forecasts = [
-            Forecast("model", spec.step, origin, missing, [], (), (spec.classes[row.argmax()], float(row.max())))
-            for origin, missing, row in zip(frames.origins.tolist(), imputed, probabilities, strict=True)
+            Forecast("model", spec.step, origin, missing, [], (), spec.first_lead, label)
+            for origin, missing, label in zip(frames.origins.tolist(), imputed, labels, strict=True)
         ]
         for row, note in feature_notes(batch, frames, spec):
             forecasts[row].notes.append(note)

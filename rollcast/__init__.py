@@ -1,1 +1,17 @@
-"""The front door: the command line, the file reader and the demo."""
+"""The front door: the command line, the file reader, the Python client and the demo."""
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from rollcast.client import Client, Forecast, RejectedPointsError, RollcastError, ServiceError
+
+__all__ = ["Client", "Forecast", "RejectedPointsError", "RollcastError", "ServiceError"]
+
+
+def __getattr__(name: str) -> object:
+    """Loads the client on first use, so that the command line starts quickly."""
+    if name not in __all__:
+        raise AttributeError(f"module 'rollcast' has no attribute {name!r}")
+    import rollcast.client
+
+    return getattr(rollcast.client, name)

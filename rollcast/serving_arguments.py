@@ -20,6 +20,10 @@ def add_serve(parser: ArgumentParser, aggregates: tuple[str, ...]) -> None:
     add("--precision", choices=("auto", "fp32", "fp16", "int8"), help="auto: FP16 on a GPU, INT8 on a CPU")
     add("--buffer", type=int, metavar="N", help="points kept for each series (default: 500, or what a model needs)")
     add("--shrink-buffer", action="store_true", default=None, help="let --buffer lower the store's capacity")
+    add("--max-series", type=int, metavar="N", help="new series beyond this many are refused (default: 20000000)")
+    add("--expire-after", metavar="DURATION", help="forget a series with no write for this long (default: never)")
+    add("--max-requests", type=int, metavar="N", help="in progress in each worker before a 503 (default: 1024)")
+    add("--no-scoring", dest="scoring", action="store_false", default=None, help="do not score forecasts")
     add("--batch-size", type=int, metavar="N", help="default: 64")
     add("--batch-interval", type=float, metavar="SECONDS", help="between sweeps of changed series (default: 1)")
     add("--timezone", metavar="ZONE", help="of timestamps with no offset (default: the models', else UTC)")
@@ -37,3 +41,6 @@ def add_push(parser: ArgumentParser) -> None:
 
 def add_demo(parser: ArgumentParser) -> None:
     parser.add_argument("--port", type=int, default=8000, help="default: %(default)s")
+    part = parser.add_mutually_exclusive_group().add_argument
+    part("--bundle-only", type=Path, metavar="BUNDLE", help="only train and export, to this folder")
+    part("--feed-only", metavar="URL", help="only replay the sample, into a running service")

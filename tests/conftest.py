@@ -1,7 +1,10 @@
 import os
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
+
+from harness.servers import RedisServer, Rollcast
 
 
 @pytest.fixture(scope="session")
@@ -12,3 +15,24 @@ def shared_data():
             pytest.fail(f"CI needs the real data sets in {folder}")
         pytest.skip("the real data sets are not beside this checkout")
     return folder
+
+
+@pytest.fixture
+def serve(tmp_path):
+    """Starts `rollcast serve` with the given arguments, on the embedded store unless they name Redis.
+
+    The result has `.url`, an httpx client as `.http`, `.metric(name, **labels)` and `.log`.
+    """
+    with ExitStack() as stack:
+        yield lambda *arguments, env=None: stack.enter_context(Rollcast(tmp_path / "service", *arguments, env=env))
+
+
+@pytest.fixture
+def redis(tmp_path):
+    with RedisServer(tmp_path / "redis") as server:
+        yield server
+
+
+@pytest.fixture(params=["embedded", "redis"])
+def store_options(request):
+    return ("--redis", request.getfixturevalue("redis").url) if request.param == "redis" else ()

@@ -1,0 +1,1 @@
+"""Starts real processes on loopback, for the tests and the benchmarks. It is not part of the package."""

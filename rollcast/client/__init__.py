@@ -1,0 +1,7 @@
+"""The Python client."""
+
+from forecast_core.errors import RollcastError
+from rollcast.client.client import Client
+from rollcast.client.results import Forecast, RejectedPointsError, ServiceError
+
+__all__ = ["Client", "Forecast", "RejectedPointsError", "RollcastError", "ServiceError"]

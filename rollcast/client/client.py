@@ -1,0 +1,149 @@
+import os
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from datetime import datetime
+from itertools import islice
+from typing import TYPE_CHECKING, Any, Self
+from urllib.parse import quote
+
+import orjson
+
+from forecast_core.wire import MAX_BODY_BYTES
+from rollcast.client.observations import Observation, Readings, encode_other, from_frame, to_observations
+from rollcast.client.results import Forecast, Forecasts, RejectedPoint, RejectedPointsError, to_frame
+from rollcast.client.transport import Transport
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+# Well under the service's limits, so that no request holds a worker for long.
+_POINTS_PER_REQUEST = 10_000
+_BYTES_PER_REQUEST = MAX_BODY_BYTES // 4
+_FORECASTS_PER_REQUEST = 2000
+
+
+class Client:
+    """A connection to a Rollcast service. The key defaults to `ROLLCAST_API_KEY`, then `ROLLCAST_READ_KEY`."""
+
+    def __init__(
+        self, url: str = "http://127.0.0.1:8000", api_key: str | None = None, timeout: float = 30.0, retries: int = 4
+    ) -> None:
+        key = api_key or os.environ.get("ROLLCAST_API_KEY") or os.environ.get("ROLLCAST_READ_KEY")
+        self._transport = Transport(url, key, timeout, retries)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._transport.close()
+
+    def push(self, series_id: str, readings: Readings, value: Hashable | None = None) -> int:
+        """Stores one series' readings and returns their number.
+
+        They may be a pandas Series, (time, value) pairs, or a DataFrame. In a DataFrame `value` names the column to
+        forecast (False for none), and the others are features.
+        """
+        return self.push_many(to_observations(series_id, readings, value))
+
+    def push_many(
+        self,
+        observations: "Iterable[Observation] | pd.DataFrame",
+        value: Hashable | None = None,
+        progress: Callable[[int], object] | None = None,
+    ) -> int:
+        """Stores observations as the API takes them, or a DataFrame with a `series_id` column.
+
+        Raises `RejectedPointsError` after sending all. `progress` is told how many each request held.
+        """
+        if hasattr(observations, "columns"):
+            observations = from_frame(observations, None, value)  # type: ignore[arg-type]
+        sent = 0
+        rejected: list[RejectedPoint] = []
+        for chunk, body in _bodies(iter(observations)):  # type: ignore[arg-type]
+            reply = self._transport.request("POST", "/observations", body)
+            rejected += (
+                RejectedPoint(sent + no["index"], chunk[no["index"]], no["reason"]) for no in reply["rejected"]
+            )
+            sent += len(chunk)
+            if progress:
+                progress(len(chunk))
+        if rejected:
+            raise RejectedPointsError(sent - len(rejected), rejected)
+        return sent
+
+    def forecast(
+        self,
+        series_id: str,
+        *,
+        horizon: int | str | None = None,
+        start: datetime | str | None = None,
+        end: datetime | str | None = None,
+        quantiles: Sequence[float] | None = None,
+        model: str | None = None,
+        target: str | None = None,
+    ) -> Forecast:
+        query = {"horizon": horizon, "start": start, "end": end, "model": model, "target": target}
+        path = _path("forecast", series_id)
+        return Forecast.from_reply(self._transport.request("GET", path, None, quantiles=_listed(quantiles), **query))
+
+    def forecast_many(
+        self,
+        series_ids: Iterable[str],
+        *,
+        horizon: int | str | None = None,
+        quantiles: Sequence[float] | None = None,
+        model: str | None = None,
+        target: str | None = None,
+    ) -> Forecasts:
+        query = {"horizon": horizon, "quantiles": _listed(quantiles), "model": model, "target": target}
+        result, remaining = Forecasts({}, {}), iter(series_ids)
+        while ids := list(islice(remaining, _FORECASTS_PER_REQUEST)):
+            reply = self._transport.request("POST", "/forecast", orjson.dumps({"series_ids": ids}), **query)
+            result.forecasts.update((one["series_id"], Forecast.from_reply(one)) for one in reply["forecasts"])
+            result.errors.update((error["series_id"], error["reason"]) for error in reply["errors"])
+        return result
+
+    def observations(self, series_id: str) -> "pd.DataFrame":
+        """The series' buffer, oldest first."""
+        return to_frame(self._transport.request("GET", _path("observations", series_id))["observations"])
+
+    def delete(self, series_id: str) -> None:
+        self._transport.request("DELETE", _path("observations", series_id))
+
+    def series(self, prefix: str = "") -> Iterator[str]:
+        after = ""
+        while after is not None:
+            page = self._transport.request("GET", "/series", None, prefix=prefix, after=after, limit=10_000)
+            yield from page["series"]
+            after = page["next"]
+
+    def scores(self, series_id: str) -> dict[str, Any]:
+        return dict(self._transport.request("GET", _path("scores", series_id)))
+
+    def models(self) -> dict[str, Any]:
+        return dict(self._transport.request("GET", "/models"))
+
+
+def _bodies(observations: Iterator[Observation]) -> Iterator[tuple[list[Observation], bytes]]:
+    while chunk := list(islice(observations, _POINTS_PER_REQUEST)):
+        yield from _split(chunk)
+
+
+def _split(chunk: list[Observation]) -> Iterator[tuple[list[Observation], bytes]]:
+    body = orjson.dumps(chunk, encode_other, orjson.OPT_SERIALIZE_NUMPY)
+    if len(body) <= _BYTES_PER_REQUEST or len(chunk) == 1:
+        yield chunk, body
+    else:
+        yield from _split(chunk[: len(chunk) // 2])
+        yield from _split(chunk[len(chunk) // 2 :])
+
+
+def _path(route: str, series_id: str) -> str:
+    # Dots too, or the ids `.` and `..` would be taken for steps along the path.
+    return f"/{route}/{quote(series_id, safe='').replace('.', '%2E')}"
+
+
+def _listed(levels: Sequence[float] | None) -> str | None:
+    return None if levels is None else ",".join(map(str, levels))

@@ -1,0 +1,68 @@
+"""The demo's model and feed: a year of hourly bike rentals, with the temperature known a day ahead."""
+
+import contextlib
+import logging
+from collections.abc import Iterator
+from pathlib import Path
+
+from forecast_core import clock
+from forecast_core.file_options import FileOptions
+from forecast_core.folders import require_free_or_ours
+from forecast_core.manifest import MANIFEST_FILE
+from forecast_core.spec import DEFAULT_BUFFER
+from forecast_core.table import Points, Series, make_points
+from rollcast.client import Client, ServiceError
+from rollcast.pushing import to_observations
+from rollcast.reading import Reading, read_file
+
+log = logging.getLogger(__name__)
+
+SAMPLE = Path(__file__).parent / "sample" / "bikes.csv"
+SERIES_ID = "bikes"
+SECONDS_PER_POINT = 1.0
+_REPLAYED_POINTS = 1200  # within the test part, which the model has not seen
+
+
+def make_bundle(folder: Path) -> None:
+    # The feed alone runs where torch is not installed.
+    from model_training.config import TrainConfig
+    from model_training.training import train
+    from onnx_export.export import export
+
+    require_free_or_ours(folder, MANIFEST_FILE, "bundle")
+    log.info("Training on the hourly bike rentals of 2011 in Washington, D.C. (Fanaee-T, UCI, CC BY 4.0)")
+    reading = _read_sample()
+    checkpoint = train(reading.table, reading.options, TrainConfig(horizon=24)).checkpoint
+    log.info("Exporting to ONNX")
+    export(checkpoint, folder)
+
+
+def replay(client: Client) -> Iterator[None]:
+    """Sends a point at each turn, for ever. The sample is moved by whole weeks, to end within a week of now."""
+    [sample] = _read_sample().table.series.values()
+    while True:
+        shift = (clock.now() - int(sample.target["time"][-1])) // clock.WEEK * clock.WEEK
+        values, temperatures = (
+            make_points(points["time"] + shift, points["value"])
+            for points in (sample.target, sample.features["temperature"])
+        )
+        with contextlib.suppress(ServiceError):
+            client.delete(SERIES_ID)
+        first = len(values) - _REPLAYED_POINTS
+        sent_until = int(values["time"][first - DEFAULT_BUFFER])
+        known_until = sent_until
+        for time in values["time"][first:].tolist():
+            ahead = _between(temperatures, known_until, time + clock.DAY)
+            client.push_many(
+                to_observations(SERIES_ID, Series(_between(values, sent_until, time), {"temperature": ahead}), {})
+            )
+            sent_until, known_until = time, time + clock.DAY
+            yield
+
+
+def _read_sample() -> Reading:
+    return read_file(SAMPLE, FileOptions(target=("rentals",), known=("temperature",)))
+
+
+def _between(points: Points, after: int, until: int) -> Points:
+    return points[(points["time"] > after) & (points["time"] <= until)]

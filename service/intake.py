@@ -1,0 +1,130 @@
+"""Checks observations one by one, so that a bad point costs no good one."""
+
+from collections.abc import Iterator
+from math import nan
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from forecast_core import clock
+from forecast_core.errors import RollcastError
+from forecast_core.table import LARGEST_NUMBER, MAX_ID_BYTES, category_code
+from forecast_core.wire import MAX_TEXT, Observation, Rejection
+from service.merging import Refusals, Writes
+from service.metrics import Metrics
+from service.registry import Lineup
+from service.stores.contract import VALUE
+from service.timestamps import parse_timestamp
+from service.writer import Writer
+
+_validate_all = TypeAdapter(list[Observation]).validator.validate_python
+_validate_one = TypeAdapter(Observation).validator.validate_python
+_RULES = {
+    "series_id": f"series_id must be text of 1 to {MAX_ID_BYTES} bytes",
+    "timestamp": "timestamp must be ISO 8601 text, or epoch seconds or milliseconds",
+    "value": f"value must be a finite number within ±{LARGEST_NUMBER:g}, or null for a missing reading",
+    "features": f"features must map names to finite numbers or to text, each name and text up to {MAX_TEXT} characters",
+}
+
+
+class Intake:
+    """One request's observations, sorted into points to write and rejections."""
+
+    __slots__ = ("_lineup", "_now", "_observations", "_writes", "rejections")
+
+    def __init__(self, items: list[Any], lineup: Lineup) -> None:
+        self._lineup, self._now = lineup, clock.now()
+        self._writes = Writes({}, {})
+        self.rejections: dict[int, tuple[str, str]] = {}
+        """By index: the kind, for the metrics, and the reason."""
+        self._observations = self._validated(items)
+        points, zone, now = self._writes.points, lineup.zone, self._now
+        for index, observation in enumerate(self._observations):
+            if observation is None:
+                continue
+            series_id, value = observation["series_id"], observation.get("value")
+            try:
+                time = parse_timestamp(observation["timestamp"], zone)
+            except RollcastError as error:
+                self.rejections[index] = "timestamp", str(error)
+                continue
+            if value is None or time > now or len(observation) > 3 or len(series_id) > MAX_ID_BYTES // 4:
+                self._take_with_care(index, observation, time)
+            elif column := points.get((series_id, VALUE)):
+                column[time] = value
+            else:
+                points[series_id, VALUE] = {time: value}
+
+    def series_ids(self) -> list[str]:
+        return list(dict.fromkeys([observation["series_id"] for _, observation in self._accepted()]))
+
+    async def store(self, writer: Writer, metrics: Metrics) -> None:
+        if refusals := await writer.write(self._writes):
+            self._refuse(refusals)
+        metrics.accepted.inc(self.accepted)
+        for kind, _ in self.rejections.values():
+            metrics.rejected(kind).inc()
+
+    def _refuse(self, refusals: Refusals) -> None:
+        """Rejects the observations of which the store refused a part."""
+        for index, observation in list(self._accepted()):
+            for column in [VALUE] * ("value" in observation) + list(observation.get("features") or ()):
+                refusal = refusals.get((observation["series_id"], column))
+                time = parse_timestamp(observation["timestamp"], self._lineup.zone)
+                if refusal and (refusal.times is None or time in refusal.times):
+                    self.rejections[index] = "limit", refusal.reason
+
+    @property
+    def accepted(self) -> int:
+        return len(self._observations) - len(self.rejections)
+
+    def rejected(self) -> list[Rejection]:
+        return [{"index": index, "reason": reason} for index, (_, reason) in sorted(self.rejections.items())]
+
+    def _accepted(self) -> Iterator[tuple[int, Observation]]:
+        return ((index, one) for index, one in enumerate(self._observations) if one and index not in self.rejections)
+
+    def _validated(self, items: list[Any]) -> list[Observation | None]:
+        try:
+            observations: list[Observation | None] = _validate_all(items)
+        except ValidationError as failure:
+            for error in failure.errors(include_url=False, include_context=False, include_input=False):
+                index, *field = error["loc"]
+                self.rejections.setdefault(int(index), ("invalid", _rule_broken(str(field[0]) if field else None)))
+            return [None if index in self.rejections else _validate_one(item) for index, item in enumerate(items)]
+        return observations
+
+    def _take_with_care(self, index: int, observation: Observation, time: int) -> None:
+        series_id, value, features = observation["series_id"], observation.get("value"), observation.get("features")
+        if objection := self._objection(observation, time):
+            self.rejections[index] = objection
+            return
+        points = self._writes.points
+        # A null that lies ahead is no missed reading: it is how a table marks rows that hold only features.
+        if value is not None or ("value" in observation and time <= self._now):
+            points.setdefault((series_id, VALUE), {})[time] = nan if value is None else value
+        for name, reading in features.items() if features else ():
+            if isinstance(reading, str):
+                self._writes.texts.setdefault((series_id, name), set()).add(reading)
+                reading = category_code(reading)
+            points.setdefault((series_id, name), {})[time] = nan if reading is None else reading
+
+    def _objection(self, observation: Observation, time: int) -> tuple[str, str] | None:
+        if len(observation["series_id"].encode()) > MAX_ID_BYTES:
+            return "invalid", _RULES["series_id"]
+        if "value" not in observation and not observation.get("features"):
+            return "invalid", "an observation needs a value, features, or both"
+        ahead = time - self._now
+        if ahead > clock.DAY:
+            step, reach = self._lineup.route(observation["series_id"]).durations
+            if observation.get("value") is not None and ahead > step:
+                return "future", f"a value at {clock.to_iso(time)} is too far ahead of the clock: check the timestamp"
+            if ahead > max(reach + step, 366 * clock.DAY):
+                return "future", f"{clock.to_iso(time)} is too far ahead, even for a feature: check the timestamp"
+        return None
+
+
+def _rule_broken(field: str | None) -> str:
+    if field is None:
+        return "an observation must be a JSON object"
+    return _RULES.get(field) or f"unknown field {field[:60]!r}: the fields are {', '.join(_RULES)}"

@@ -1,0 +1,93 @@
+"""One batch, from the store through the model and back."""
+
+import asyncio
+import logging
+import time
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from forecast_core.errors import RollcastError
+from forecast_core.forecast import Forecast
+from forecast_core.forecaster import Outcome
+from forecast_core.table import NO_POINTS, POINT, Series
+from service.errors import unknown_series
+from service.keeper import Keeper
+from service.memo import cached_forecast
+from service.metrics import Metrics
+from service.served_model import ServedModel
+from service.stores.contract import VALUE, Store, Stored
+
+log = logging.getLogger(__name__)
+
+# Handing a batch to a thread costs more than a quick one takes, so only slower ones leave the event loop.
+_INLINE_SECONDS = 0.008
+
+
+class Answer(NamedTuple):
+    forecast: Forecast
+    model: ServedModel
+    memo: bytes | None
+
+
+Result: TypeAlias = Answer | RollcastError
+
+
+class Pipeline:
+    def __init__(self, store: Store, keeper: Keeper, metrics: Metrics) -> None:
+        self._store, self._keeper, self._metrics = store, keeper, metrics
+        self._thread = ThreadPoolExecutor(1, "model")
+
+    def close(self) -> None:
+        self._thread.shutdown(cancel_futures=True)
+
+    async def read(self, ids: list[str], model: ServedModel) -> list[Stored | None]:
+        started = time.perf_counter()
+        found = await self._store.read(ids, model.columns)
+        self._metrics.stage("store").observe(time.perf_counter() - started)
+        return found
+
+    async def answer(
+        self, ids: list[str], found: list[Stored | None], model: ServedModel, source: str, remember: bool = True
+    ) -> dict[str, Result]:
+        """Computes what is not cached. With `remember`, the new forecasts are scored and cached."""
+        results: dict[str, Result] = {}
+        due: dict[str, Stored] = {}
+        for series_id, stored in zip(ids, found, strict=True):
+            if stored is None:
+                results[series_id] = unknown_series(series_id)
+            elif forecast := cached_forecast(stored, model):
+                results[series_id] = Answer(forecast, model, stored.memo)
+            else:
+                due[series_id] = stored
+        if due:
+            self._metrics.batch_size(source).observe(len(due))
+            outcomes = await self._forecast([_to_series(stored) for stored in due.values()], model)
+            for (series_id, stored), outcome in zip(due.items(), outcomes, strict=True):
+                if isinstance(outcome, Forecast):
+                    memo = self._keeper.keep(series_id, stored, model, outcome) if remember else None
+                    results[series_id] = Answer(outcome, model, memo)
+                else:
+                    results[series_id] = outcome
+        return results
+
+    async def _forecast(self, batch: list[Series], model: ServedModel) -> list[Outcome]:
+        if model.device == "cpu" and model.seconds_per_series * len(batch) < _INLINE_SECONDS:
+            return self._measured(batch, model)
+        return await asyncio.wrap_future(self._thread.submit(self._measured, batch, model))
+
+    def _measured(self, batch: list[Series], model: ServedModel) -> list[Outcome]:
+        outcomes, metrics = model.forecast(batch), self._metrics
+        metrics.stage("inference").observe(model.inference_seconds)
+        metrics.stage("preparation").observe(model.seconds_per_series * len(batch) - model.inference_seconds)
+        methods = [outcome.method for outcome in outcomes if isinstance(outcome, Forecast)]
+        for method in ("model", "baseline"):
+            metrics.forecasts(model.name, method).inc(methods.count(method))
+        return outcomes
+
+
+def _to_series(stored: Stored) -> Series:
+    columns = stored.columns
+    features = {name: np.frombuffer(columns[name], POINT) if name in columns else NO_POINTS for name in stored.catalog}
+    return Series(np.frombuffer(columns.get(VALUE, b""), POINT), features)

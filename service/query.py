@@ -1,0 +1,62 @@
+"""The query string of the routes that answer with forecasts."""
+
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from urllib.parse import parse_qsl
+
+from forecast_core.errors import RollcastError
+from forecast_core.forecast_table import Selection
+from service.served_model import ServedModel
+from service.timestamps import parse_timestamp
+
+PARAMETERS = {
+    "horizon": "Steps, or a duration such as `6h`.",
+    "start": "The first timestamp wanted.",
+    "end": "The last timestamp wanted.",
+    "quantiles": "Levels from 0.05 to 0.95, such as `0.05,0.95`.",
+    "model": "A model's name, in place of the series' route.",
+    "target": "Which target of a model that has several.",
+}
+_FLAGS = {"true": True, "1": True, "false": False, "0": False}
+_MAX_QUANTILES = 20
+
+
+@dataclass(frozen=True)
+class Query:
+    selection: Selection
+    model: str | None
+    target: str | None
+    forecast: bool
+
+    def selection_for(self, model: ServedModel) -> Selection:
+        if self.target is None or self.target == "value":
+            return self.selection
+        if self.target not in model.targets:
+            raise RollcastError(f"model {model.name} has no target {self.target!r}: it has {list(model.targets)}")
+        return replace(self.selection, target=model.targets.index(self.target))
+
+
+@lru_cache(maxsize=256)
+def parse_query(query: bytes, zone: str) -> Query:
+    given = dict(parse_qsl(query.decode(errors="replace")))
+    if unknown := given.keys() - {*PARAMETERS, "forecast"}:
+        raise RollcastError(f"unknown query parameter {min(unknown)[:60]!r}: choose from {', '.join(PARAMETERS)}")
+    if (forecast := _FLAGS.get(given.get("forecast", "false").lower())) is None:
+        raise RollcastError("forecast must be true or false")
+    start, end = (_time(given[name], zone) if name in given else None for name in ("start", "end"))
+    selection = Selection(given.get("horizon"), start, end)
+    if "quantiles" in given:
+        selection = replace(selection, quantiles=_levels(given["quantiles"]))
+    return Query(selection, given.get("model"), given.get("target"), forecast)
+
+
+def _time(text: str, zone: str) -> int:
+    # An offset's plus sign, left unescaped in a URL, arrives as a space.
+    return parse_timestamp(text[:11] + text[11:].replace(" ", "+"), zone)
+
+
+def _levels(text: str) -> tuple[float, ...]:
+    try:
+        return tuple(map(float, text.split(",", _MAX_QUANTILES - 1)))
+    except ValueError:
+        raise RollcastError(f"quantiles must be up to {_MAX_QUANTILES} numbers, such as 0.05,0.95") from None

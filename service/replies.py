@@ -1,0 +1,60 @@
+"""Forecasts as JSON."""
+
+from collections.abc import AsyncIterator
+from typing import Any
+
+import numpy as np
+import orjson
+
+from forecast_core import clock
+from forecast_core.errors import RollcastError
+from forecast_core.forecast import timeline
+from forecast_core.wire import SeriesError
+from service.pipeline import Answer, Result
+from service.query import Query
+
+_OPTIONS = orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_NAIVE_UTC | orjson.OPT_UTC_Z
+_IN_THE_PAST = "the whole forecast lies in the past: the series' newest value is that old"
+
+
+def to_json(content: object) -> bytes:
+    return orjson.dumps(content, option=_OPTIONS)
+
+
+def forecast_reply(series_id: str, answer: Answer, query: Query) -> dict[str, Any]:
+    """A `ForecastReply`, with arrays for its lists."""
+    forecast, model, _ = answer
+    steps = timeline(forecast.step, model.zone, forecast.origin, forecast.horizon)
+    is_past = steps.view(np.int64).item(-1) + forecast.step.duration < clock.now()
+    return {
+        "series_id": series_id,
+        "model": model.name,
+        "model_version": model.version,
+        "method": forecast.method,
+        "as_of": steps[0],
+        "step": forecast.step.iso,
+        "imputed": forecast.imputed,
+        "notes": [*forecast.notes, _IN_THE_PAST] if is_past else forecast.notes,
+        "forecast": query.selection_for(model).table(forecast, steps, forecast.first_lead),
+    }
+
+
+async def forecasts_reply(results: AsyncIterator[tuple[str, Result]], query: Query) -> dict[str, Any]:
+    """A `ForecastsReply`. Each forecast is encoded as it comes, so that none holds on to its batch's arrays."""
+    forecasts: list[orjson.Fragment] = []
+    errors: list[SeriesError] = []
+    async for series_id, result in results:
+        add_result(forecasts, errors, series_id, result, query)
+    return {"forecasts": forecasts, "errors": errors}
+
+
+def add_result(
+    forecasts: list[orjson.Fragment], errors: list[SeriesError], series_id: str, result: Result, query: Query
+) -> None:
+    if isinstance(result, Answer):
+        try:
+            forecasts.append(orjson.Fragment(to_json(forecast_reply(series_id, result, query))))
+            return
+        except RollcastError as error:
+            result = error
+    errors.append({"series_id": series_id, "reason": str(result)})

@@ -1,0 +1,1 @@
+"""The routes. Those in `hot` and `remote_write` are lean handlers; FastAPI runs the others."""

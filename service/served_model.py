@@ -1,0 +1,104 @@
+"""A model as the service runs it."""
+
+import hashlib
+import logging
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from importlib.metadata import version
+
+import numpy as np
+
+from forecast_core.any_step import AnyStepForecaster
+from forecast_core.arrays import Floats32
+from forecast_core.bundle import Bundle
+from forecast_core.forecaster import ModelForecaster, NotForecastableError, Outcome
+from forecast_core.spec import DEFAULT_BUFFER, MAX_BUFFER
+from forecast_core.steps import Step
+from forecast_core.table import Series, make_points
+from forecast_core.windows import Inputs, Predictor
+from service.settings import Settings
+from service.stores.contract import VALUE
+
+log = logging.getLogger(__name__)
+
+BASELINE = "baseline"
+
+
+class ServedModel:
+    """A bundle or, without one, the baseline."""
+
+    def __init__(self, bundle: Bundle | None, settings: Settings, zone: str) -> None:
+        self.bundle = bundle
+        self.name = bundle.name if bundle else BASELINE
+        self.version = bundle.manifest.version if bundle else version("rollcast")
+        self.device = bundle.device if bundle else "cpu"
+        self.precision = bundle.precision if bundle else None
+        self.seconds_per_series = 0.0
+        self.inference_seconds = 0.0
+        """Both of the latest batch."""
+
+        model = bundle.in_zone(zone) if bundle else None
+        if model and model.network:
+            model = replace(model, network=partial(self._timed, model.network))
+        self.spec = model.spec if model and not model.spec.any_step else None
+        """None where the step is the series' own, or the service's."""
+        self.step: Step | None
+        self._forecaster: ModelForecaster | AnyStepForecaster
+        if model and self.spec:
+            self._forecaster, self.step, self.zone = model, self.spec.step, self.spec.zone
+            self.horizon: int | None = self.spec.horizon
+        else:
+            self.step, self.zone = Step.parse(settings.step) if settings.step else None, zone
+            self._forecaster = AnyStepForecaster(model, zone, self.step, settings.horizon, settings.aggregate)
+            self.horizon = self._forecaster.at(self.step).spec.horizon if self.step else None
+
+        self.columns = (VALUE, *self.spec.feature_names) if self.spec else (VALUE,)
+        self.targets = self.spec.targets if self.spec else ("value",)
+        # The same bundle answers differently under other options, and so may another release.
+        identity = self.name, self.version, self.precision, self.zone, self.step, settings.horizon, settings.aggregate
+        self.tag = hashlib.blake2b(repr((*identity, version("rollcast"))).encode(), digest_size=8).digest()
+
+    @property
+    def durations(self) -> tuple[int, int]:
+        """How long a step and the horizon last, or zero where that depends on the series."""
+        step = self.step.duration if self.step else 0
+        return step, step * (self.horizon or 0)
+
+    @property
+    def buffer_points(self) -> int:
+        if not self.bundle:
+            return 0
+        spec = self.bundle.manifest.spec
+        ahead = round(spec.horizon * spec.points_per_step) if any(spec.known_channels) else 0
+        return min(max(spec.buffer_points, ahead), MAX_BUFFER)
+
+    def forecast(self, batch: Sequence[Series]) -> list[Outcome]:
+        started, self.inference_seconds = time.perf_counter(), 0.0
+        outcomes = self._forecast_each_if_need_be(batch)
+        self.seconds_per_series = (time.perf_counter() - started) / len(batch)
+        return outcomes
+
+    def warm_up(self) -> None:
+        """Builds the caches that a first batch would wait for. A model that cannot forecast fails here."""
+        step, steps = self.step or Step.parse("1h"), np.arange(DEFAULT_BUFFER // 5)
+        points = make_points(step.from_axis(steps * step.width, self.zone), np.sin(steps))
+        batch = [Series(points, dict.fromkeys(self.columns[1:], points))] * 4
+        self._forecaster.forecast(batch)
+        self.forecast(batch)
+
+    def _timed(self, network: Predictor, inputs: Inputs) -> Floats32:
+        started = time.perf_counter()
+        output = network(inputs)
+        self.inference_seconds += time.perf_counter() - started
+        return output
+
+    def _forecast_each_if_need_be(self, batch: Sequence[Series]) -> list[Outcome]:
+        try:
+            return self._forecaster.forecast(batch)
+        except Exception:
+            if len(batch) > 1:  # one bad series must not fail its batch-mates
+                return [self._forecast_each_if_need_be([series])[0] for series in batch]
+            log.exception("model %s failed on a series", self.name)
+            return [NotForecastableError("the model failed on this series: the service's log has the cause")]

@@ -1,0 +1,81 @@
+"""How a series lies in Redis. The scripts spell the same keys and offsets.
+
+    rc:{p}s<id>             state: stamp, a 24-byte entry for each column (the value's first), the catalog as JSON
+    rc:{p}r<column>NUL<id>  a ring of 16-byte points, allocated at its exact size
+    rc:{p}m<id>             memo: the cached forecast and the live scores
+    rc:{p}ids, changed, worst, anomalous    the partition's indexes
+
+`p` is one of 256 partitions, and the Cluster hash tag: the id itself may hold braces.
+"""
+
+import hashlib
+import struct
+import zlib
+from collections.abc import Sequence
+from functools import lru_cache
+
+import orjson
+
+from forecast_core.table import POINT
+from service.stores.contract import (
+    REVISION_BYTES,
+    STAMP_BYTES,
+    VALUE,
+    Catalog,
+    Replacement,
+    Stored,
+    column_capacity,
+    time_at,
+)
+
+PARTITIONS = tuple(b"rc:{%02x}" % number for number in range(256))
+SETTINGS_KEY = b"rc:settings"
+
+_POINT_BYTES = POINT.itemsize
+_ENTRY = struct.Struct("<8sdII")  # the column's token, its newest time, its capacity, the points written to it
+_COUNT = struct.Struct("<H")
+_ENTRIES_AT = STAMP_BYTES + _COUNT.size
+_VALUE_ONLY_BYTES = _ENTRIES_AT + _ENTRY.size
+
+
+def partition_of(series_id: bytes) -> bytes:
+    return PARTITIONS[zlib.crc32(series_id) & 255]
+
+
+def key_kinds(columns: Sequence[str]) -> list[bytes]:
+    """What goes between the partition and the id in the keys of a series' state, memo and these rings."""
+    return [b"s", b"m", *(b"r%b\0" % column.encode() for column in columns)]
+
+
+@lru_cache(maxsize=4096)
+def column_token(column: str) -> bytes:
+    return hashlib.blake2b(column.encode(), digest_size=8).digest()
+
+
+def parse(state: bytes, memo: bytes | None, columns: Sequence[str], rings: Sequence[bytes | None]) -> Stored:
+    catalog: Catalog = {}
+    if len(state) > _VALUE_ONLY_BYTES:
+        catalog = orjson.loads(state[_ENTRIES_AT + _COUNT.unpack_from(state, STAMP_BYTES)[0] * _ENTRY.size :])
+    points = {}
+    for column, ring in zip(columns, rings, strict=True):
+        if ring:
+            _, _, capacity, written = _ENTRY.unpack_from(state, state.index(column_token(column), _ENTRIES_AT))
+            head = written % capacity * _POINT_BYTES
+            points[column] = ring[:head] if written < capacity else ring[head:] + ring[:head]
+    return Stored(state, catalog, points, memo)
+
+
+def next_state(replacement: Replacement, revision: bytes, capacity: int) -> bytes:
+    old = replacement.basis.stamp if replacement.basis else b""
+    entries = []
+    for column in (VALUE, *replacement.catalog):
+        token = column_token(column)
+        if points := replacement.columns.get(column):
+            newest = time_at(points, -1)
+            entries.append(_ENTRY.pack(token, newest, column_capacity(column, capacity), len(points) // _POINT_BYTES))
+        elif (at := old.find(token, _ENTRIES_AT)) > 0:
+            entries.append(old[at : at + _ENTRY.size])
+        else:
+            entries.append(_ENTRY.pack(token, 0, 0, 0))
+    catalog = orjson.dumps(replacement.catalog) if replacement.catalog else b""
+    return b"".join([old[:REVISION_BYTES] or revision, revision, _COUNT.pack(len(entries)), *entries, catalog])

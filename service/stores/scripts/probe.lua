@@ -1,0 +1,3 @@
+#!lua
+-- A script that does not declare itself read-only is refused whenever a write would be: out of memory, or of disk.
+return 1
