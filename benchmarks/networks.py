@@ -70,7 +70,7 @@ OCCUPANCY = Problem(
     "occupancy/train.csv",
     FileOptions(target=("Occupancy",), feature=("Temperature", "Humidity", "Light", "CO2", "HumidityRatio")),
     15,
-    {"task": "classify", "context": 32, "features": {"calendar": False}},
+    {"task": "classify", "context": 32, "features": {"calendar": False}, "fit": {"covariate_drift": 0.6}},
 )
 ABLATIONS: dict[str, tuple[str, dict[str, Any]]] = {
     "lstm-transformer": ("lstm-transformer", {}),

@@ -11,6 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from forecast_core.arrays import Floats
+from forecast_core.frames import Frames
 from model_training.batches import Batch, BatchMaker
 from model_training.config import FitConfig
 from model_training.losses import loss
@@ -38,7 +40,7 @@ class Learner:
     def learn(self, rate: float, average_share: float, rng: np.random.Generator) -> float:
         """Returns the batch's loss, or NaN for a step that was not finite, and so not applied."""
         rows = rng.integers(len(self._batches.part), size=self.config.batch_size)
-        batch = self._with_noise(self._batches.batch(rows, partial(self.network.augment, rng=rng)))
+        batch = self._with_noise(self._batches.batch(rows, partial(self._augment, rng=rng)))
         self._optimiser.zero_grad()
         with torch.autocast(self._device.type, torch.bfloat16, enabled=self._mixed):
             output = self.network.train()(*batch.inputs)
@@ -72,6 +74,12 @@ class Learner:
         moments = {index: kept for index in range(len(self._learned)) if (kept := under(f"moments.{index}.", state))}
         self._optimiser.load_state_dict(self._optimiser.state_dict() | {"state": moments})
         self.norms.extend(state["norms"].tolist())
+
+    def _augment(self, frames: Frames, future: Floats, rng: np.random.Generator) -> None:
+        self.network.augment(frames, future, rng)
+        if drift := self.config.covariate_drift:
+            sizes = [0 if column.categories else drift * column.deviation for column in self.network.spec.covariates]
+            frames.covariates[:] += rng.normal(0, sizes, frames.covariates.shape[:2])[..., None]
 
     def _with_noise(self, batch: Batch) -> Batch:
         future, noise = batch.future, self.config.label_noise

@@ -22,7 +22,7 @@ class Classifier(Network):
         "context": 32,
         "features": {"calendar": False},
         "network": {"dropout": 0.2},
-        "fit": {"learning_rate": 1e-2},
+        "fit": {"learning_rate": 1e-2, "covariate_drift": 0.6},
     }
     known: Tensor
 
