@@ -1,4 +1,5 @@
 import os
+import shutil
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -7,13 +8,22 @@ import pytest
 from harness.servers import RedisServer, Rollcast
 
 
+def _lacking(what):
+    """CI has everything, so there a lack is a failure."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
+
+
+@pytest.fixture(scope="session")
+def program():
+    """Finds a program that `make test` installs: `program("promtool")`."""
+    return lambda name: shutil.which(name) or _lacking(f"{name} on the PATH")
+
+
 @pytest.fixture(scope="session")
 def shared_data():
     folder = Path(__file__).parents[2] / "shared" / "data"
     if not folder.is_dir():
-        if os.environ.get("CI"):
-            pytest.fail(f"CI needs the real data sets in {folder}")
-        pytest.skip("the real data sets are not beside this checkout")
+        _lacking(f"the real data sets in {folder}")
     return folder
 
 

@@ -1,0 +1,38 @@
+#!/usr/bin/env bash
+# Installs the programs that the tests start, unless they are on the PATH. Only redis-server is required:
+# outside CI, a test whose program is missing skips.
+set -uo pipefail
+
+CONDA_PREFIX_HERE="$PWD/.tools/conda"
+export PATH="$PATH:$CONDA_PREFIX_HERE/bin"
+
+has() { command -v "$1" > /dev/null; }
+
+# Prints the packages, of PROGRAM=PACKAGE pairs, whose programs are missing.
+missing() { for pair; do has "${pair%=*}" || echo "${pair#*=}"; done; }
+
+from_apt() {
+    (($#)) && has apt-get || return 0
+    local as_root=(env DEBIAN_FRONTEND=noninteractive)
+    ((EUID == 0)) || as_root=(sudo "${as_root[@]}")
+    "${as_root[@]}" apt-get update -qq && "${as_root[@]}" apt-get install -qqy --no-install-recommends "$@"
+}
+
+from_brew() { (($#)) && has brew && brew install "$@"; }
+
+from_conda_forge() {
+    local conda action=create
+    (($#)) && conda=$(command -v micromamba || command -v mamba || command -v conda) || return 0
+    [[ -d $CONDA_PREFIX_HERE ]] && action=install
+    "$conda" "$action" --quiet --yes --prefix "$CONDA_PREFIX_HERE" --override-channels --channel conda-forge "$@"
+}
+
+# conda-forge goes first, since it needs no root and starts no system service.
+from_conda_forge $(missing redis-server=redis-server docker-compose=docker-compose kustomize=kustomize)
+from_brew $(missing redis-server=redis promtool=prometheus docker-compose=docker-compose kustomize=kustomize)
+from_apt $(missing redis-server=redis-server promtool=prometheus chromium=chromium)
+
+has redis-server || {
+    echo "The tests need redis-server 7 or newer. Install it with your package manager, then run this again." >&2
+    exit 1
+}
