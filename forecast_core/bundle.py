@@ -9,17 +9,9 @@ from typing import Literal
 import numpy as np
 
 from forecast_core.errors import RollcastError
-from forecast_core.folders import read_intact, read_record
+from forecast_core.folders import read_intact
 from forecast_core.forecaster import ModelForecaster
-from forecast_core.manifest import (
-    BUNDLE_FORMAT,
-    MANIFEST_FILE,
-    MEAN_LIMITS,
-    Manifest,
-    Precision,
-    graph_file,
-    probes_file,
-)
+from forecast_core.manifest import MEAN_LIMITS, Manifest, Precision, graph_file, probes_file, read_manifest
 from forecast_core.runtime import Device, DeviceUnavailableError, Graph, is_installed
 from forecast_core.windows import Inputs
 
@@ -44,10 +36,6 @@ class Bundle:
         if zone is None or self.manifest.file_options.timezone:
             return self.forecaster
         return ModelForecaster(self.forecaster.spec.replacing(zone=zone), self.forecaster.network)
-
-
-def read_manifest(folder: Path) -> Manifest:
-    return read_record(folder / MANIFEST_FILE, Manifest, BUNDLE_FORMAT, "bundle", "make one with `rollcast export`")
 
 
 def open_bundle(

@@ -1,10 +1,12 @@
 """A bundle's manifest: the model's spec, and what export found out about each graph."""
 
+from pathlib import Path
 from typing import Literal
 
 from pydantic import Field
 
 from forecast_core.file_options import FileOptions
+from forecast_core.folders import read_record
 from forecast_core.spec import ModelSpec, Record
 
 BUNDLE_FORMAT = 1
@@ -38,6 +40,10 @@ class Manifest(Record):
     """Empty where the run was too short to train and the baseline stands in."""
     checksums: dict[str, str]
     """SHA-256 by file name."""
+
+
+def read_manifest(folder: Path, name: str = MANIFEST_FILE) -> Manifest:
+    return read_record(folder / name, Manifest, BUNDLE_FORMAT, "bundle", "make one with `rollcast export`")
 
 
 def graph_file(version: str, precision: Precision) -> str:

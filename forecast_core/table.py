@@ -1,6 +1,7 @@
 """Raw points, as a file or a store hands them over."""
 
 import hashlib
+import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TypeAlias
@@ -28,7 +29,7 @@ def make_points(times: ArrayLike, values: ArrayLike) -> Points:
 
 def category_code(text: str) -> float:
     """A category as a number, the same on every machine. Codes lie above `LARGEST_NUMBER`."""
-    digest = hashlib.blake2b(text.encode(), digest_size=6).digest()
+    digest = hashlib.blake2b(unicodedata.normalize("NFC", text.strip()).encode(), digest_size=6).digest()
     return float(2**48 + int.from_bytes(digest, "little")) * 2.0**300
 
 

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from forecast_core.bundle import read_manifest
 from forecast_core.errors import RollcastError
-from forecast_core.folders import checksum, write_atomically
-from forecast_core.manifest import MANIFEST_FILE, Manifest, Parity, Precision, graph_file, probes_file
+from forecast_core.folders import checksum
+from forecast_core.manifest import Manifest, Parity, Precision, graph_file, probes_file
+from forecast_core.publishing import publish
 from forecast_core.runtime import DeviceUnavailableError, Graph
 from forecast_core.spec import ModelSpec
 from forecast_core.windows import Windows
@@ -36,17 +36,6 @@ def export(checkpoint: Checkpoint, folder: Path) -> Manifest:
     )
     publish(manifest, files, folder)
     return manifest
-
-
-def publish(manifest: Manifest, files: dict[str, bytes], folder: Path) -> None:
-    """The manifest goes last: until it is replaced, readers find the earlier version whole."""
-    replaced: set[str] = set()
-    with contextlib.suppress(RollcastError):
-        replaced = {Path(name).name for name in read_manifest(folder).checksums}
-    for name, content in (*files.items(), (MANIFEST_FILE, manifest.model_dump_json(indent=2).encode())):
-        write_atomically(folder / name, content)
-    for name in replaced - files.keys():
-        (folder / name).unlink(missing_ok=True)
 
 
 def _convert(trained: Trained, spec: ModelSpec) -> tuple[dict[Precision, bytes], dict[Precision, Parity], bytes]:

@@ -36,9 +36,12 @@ def build_parser() -> ArgumentParser:
     finetune.add_argument("--publish", type=Path, metavar="BUNDLE", help="also export a better model onto this bundle")
     _add_file(finetune)
 
-    export = command("export", "turn a run into a bundle of parity-checked ONNX graphs")
-    export.add_argument("source", metavar="RUN", help="a folder written by `rollcast train`")
+    export = command("export", "turn a run or a pretrained model into a bundle of parity-checked ONNX graphs")
+    export.add_argument("source", metavar="SOURCE", help="a run, or a pretrained model's hub name or folder")
     export.add_argument("--out", type=Path, required=True, metavar="BUNDLE", help="the folder to write")
+
+    rollback = command("rollback", "switch a bundle back to the version that the last export replaced")
+    rollback.add_argument("bundle", type=Path, metavar="BUNDLE")
 
     serving_arguments.add_serve(command("serve", "serve forecasts over HTTP"), _AGGREGATES)
 

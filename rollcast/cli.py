@@ -9,7 +9,8 @@ from collections.abc import Sequence
 from forecast_core.errors import RollcastError
 from rollcast.arguments import build_parser
 
-_TRAINING_PACKAGES = {"onnx", "onnxscript", "safetensors", "torch"}
+_TO_TRAIN = "filelock jinja2 noto_cjk_sans_jp_regular onnx onnxscript optuna pywt safetensors tomli_w torch"
+_EXTRAS = dict.fromkeys(_TO_TRAIN.split(), "train") | {"chronos": "zero-shot", "transformers": "zero-shot"}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -21,9 +22,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         importlib.import_module(f"rollcast.commands.{args.command}").run(args)
         sys.stdout.flush()
     except ModuleNotFoundError as error:
-        if error.name not in _TRAINING_PACKAGES:
+        if not (extra := _EXTRAS.get(error.name or "")):
             raise
-        return _fail(f"`rollcast {args.command}` needs {error.name}: in a checkout, run pip install '.[train]'")
+        return _fail(f"`rollcast {args.command}` needs {error.name}: in a checkout, run pip install '.[{extra}]'")
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the exit flushes into it again
         return 141

@@ -5,7 +5,9 @@ from pathlib import Path
 
 import pytest
 
+from forecast_core.table import Series
 from harness.servers import RedisServer, Rollcast
+from tests.series import daily_wave, hourly, make_bundle
 
 
 def _lacking(what):
@@ -25,6 +27,12 @@ def shared_data():
     if not folder.is_dir():
         _lacking(f"the real data sets in {folder}")
     return folder
+
+
+@pytest.fixture(scope="session")
+def small_bundle(tmp_path_factory):
+    """The folder of an hourly `auto` bundle named `load`, with a horizon of 24. Copy it before changing it."""
+    return make_bundle(tmp_path_factory.mktemp("models") / "load", {"one": Series(hourly(daily_wave(2000)))})
 
 
 @pytest.fixture
