@@ -9,8 +9,8 @@ from service.errors import NotFoundError
 
 router = APIRouter(include_in_schema=False)
 
-_FILES = {path.name: path for path in (Path(__file__).parents[1] / "page").iterdir()}
 _MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
+_FILES = {path.name: path for path in (Path(__file__).parents[1] / "page").iterdir() if path.suffix in _MEDIA_TYPES}
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; frame-ancestors 'none'; base-uri 'none'; form-action 'none'",
     "X-Content-Type-Options": "nosniff",

@@ -13,6 +13,7 @@ from forecast_core.errors import RollcastError
 from service.memo import scorecard_in
 from service.pipeline import Answer
 from service.routes.dependencies import Running
+from service.routes.series import NamedSeries
 from service.stores.contract import Ranking
 
 router = APIRouter(tags=["scores"])
@@ -58,7 +59,7 @@ async def rank_series(
 
 
 @router.get("/scores/{series_id:text}")
-async def get_scores(service: Running, series_id: str) -> Scores:
+async def get_scores(service: Running, series_id: NamedSeries) -> Scores:
     """The errors of the forecasts that had been issued for the actuals since received."""
     if not service.settings.scoring:
         raise RollcastError("scoring is switched off: start the service without --no-scoring")

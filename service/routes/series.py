@@ -3,7 +3,7 @@
 from typing import Annotated, Any
 
 import numpy as np
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, Depends, Query, Response
 from pydantic import BaseModel
 
 from forecast_core.arrays import Floats
@@ -14,6 +14,17 @@ from service.routes.dependencies import Running
 from service.stores.contract import VALUE, Stored
 
 router = APIRouter(tags=["series"])
+
+
+async def _named_series(
+    series_id: str,
+    in_query: Annotated[str, Query(alias="id", description="In place of the path's, which is then empty.")] = "",
+) -> str:
+    """A browser resolves `.` and `..` in a path, however they are escaped."""
+    return series_id or in_query
+
+
+NamedSeries = Annotated[str, Depends(_named_series)]
 
 
 class SeriesPage(BaseModel):
@@ -40,7 +51,7 @@ async def list_series(
 
 
 @router.get("/observations/{series_id:text}", response_model=Buffer)
-async def get_observations(service: Running, series_id: str) -> Response:
+async def get_observations(service: Running, series_id: NamedSeries) -> Response:
     """The buffer, oldest first, with a column for each feature."""
     [stored] = await service.store.read([series_id], [VALUE])
     while stored and stored.catalog.keys() - stored.columns.keys():
@@ -52,7 +63,7 @@ async def get_observations(service: Running, series_id: str) -> Response:
 
 
 @router.delete("/observations/{series_id:text}")
-async def delete_observations(service: Running, series_id: str) -> dict[str, str]:
+async def delete_observations(service: Running, series_id: NamedSeries) -> dict[str, str]:
     """Forgets the series, with its forecast and its scores."""
     if not await service.writer.delete(series_id):
         raise unknown_series(series_id)
