@@ -11,17 +11,23 @@ from service.settings import Settings, is_loopback
 Right: TypeAlias = Literal["read", "write"]
 Headers: TypeAlias = dict[bytes, bytes]
 
+_OTHER_SITES = (b"cross-site", b"same-site")
+_NO_OTHER_SITES = "with no key this service answers no other site's pages: set ROLLCAST_API_KEY"
+
 
 class Access:
     def __init__(self, settings: Settings) -> None:
         self._is_open = not settings.has_key
         self._write_key, self._read_key = (
-            key.get_secret_value().strip().encode() if key else None for key in (settings.api_key, settings.read_key)
+            key.get_secret_value().encode() if key else None for key in (settings.api_key, settings.read_key)
         )
 
     def check(self, headers: Headers, right: Right) -> None:
         if self._is_open:
             _require_local(headers.get(b"host", b"localhost"), headers.get(b"origin"))
+            # An <img> or <script> tag sends no Origin. A link that the user follows shows nothing to its site.
+            if headers.get(b"sec-fetch-site") in _OTHER_SITES and headers.get(b"sec-fetch-dest") != b"document":
+                raise ForbiddenError(_NO_OTHER_SITES)
             return
         scheme, _, key = headers.get(b"authorization", b"").partition(b" ")
         key = key.strip() if scheme.lower() == b"bearer" else b""
@@ -43,4 +49,4 @@ def _require_local(host: bytes, origin: bytes | None) -> None:
     if not is_loopback(name):
         raise ForbiddenError("with no key this service answers only as localhost: set ROLLCAST_API_KEY")
     if origin is not None and origin.partition(b"://")[2] != host:
-        raise ForbiddenError("with no key this service answers no other site's pages: set ROLLCAST_API_KEY")
+        raise ForbiddenError(_NO_OTHER_SITES)

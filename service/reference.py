@@ -53,6 +53,8 @@ def build_reference(app: FastAPI, routes: Sequence[LeanRoute]) -> dict[str, Any]
         for operation in operations.values():
             operation["responses"].pop("422", None)
             operation["responses"]["default"] = problem
+    for probe in ("/healthz", "/readyz"):
+        document["paths"][probe]["get"]["security"] = []
     partly = {"description": "Some points, or the whole request, were refused", **content(WriteReply | Problem)}
     lean["/observations"]["post"]["responses"]["422"] = partly
     for unused in ("HTTPValidationError", "ValidationError"):

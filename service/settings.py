@@ -1,10 +1,11 @@
 """Every setting of the service. Each is also a `ROLLCAST_*` variable."""
 
 import ipaddress
+import re
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
-from pydantic import Field, SecretStr, model_validator
+from pydantic import Field, SecretStr, ValidationInfo, field_validator, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from forecast_core.clock import find_zone
@@ -15,6 +16,9 @@ from forecast_core.steps import Step
 from forecast_core.timing import resolve_horizon
 
 ENV_PREFIX = "ROLLCAST_"
+_SECRETS = ("api_key", "read_key", "redis")
+# One of / ? # before the @ ends the address early, and the rest of the password would be logged as a part of it.
+_CUT_PASSWORD = re.compile(r"rediss?://.*[/?#].*@", re.IGNORECASE | re.DOTALL)
 
 
 class Settings(BaseSettings):
@@ -26,6 +30,10 @@ class Settings(BaseSettings):
     workers: int = Field(1, ge=1, le=256)
     api_key: SecretStr | None = None
     read_key: SecretStr | None = None
+    api_key_file: Path | None = None
+    read_key_file: Path | None = None
+    redis_file: Path | None = None
+    """Each of these three holds the secret of the same name, which then stays out of the environment."""
 
     redis: SecretStr | None = None
     data: Path = Path("rollcast-data")
@@ -56,13 +64,44 @@ class Settings(BaseSettings):
     def url(self) -> str:
         return f"http://{f'[{self.host}]' if ':' in self.host else self.host}:{self.port}"
 
+    @model_validator(mode="before")
+    @classmethod
+    def _read_secret_files(cls, given: dict[str, Any]) -> dict[str, Any]:
+        for name in _SECRETS:
+            if path := given.get(f"{name}_file"):
+                variable = f"{ENV_PREFIX}{name.upper()}"
+                if given.get(name):
+                    raise RollcastError(f"{variable} and {variable}_FILE are both set: keep one")
+                try:
+                    given = given | {name: Path(path).read_text("utf-8-sig")}
+                except (OSError, ValueError):  # unquoted, in case the variable holds the secret itself
+                    raise RollcastError(f"{variable}_FILE must name a text file that this user can read") from None
+        return given
+
+    @field_validator(*_SECRETS)
+    @classmethod
+    def _trim(cls, secret: SecretStr | None, field: ValidationInfo) -> SecretStr | None:
+        if secret is None:
+            return None
+        if not (text := secret.get_secret_value().strip()):
+            raise RollcastError(f"{ENV_PREFIX}{str(field.field_name).upper()} is blank: fill it in, or leave it out")
+        return SecretStr(text)
+
     @model_validator(mode="after")
-    def _check(self) -> Self:
+    def _check_secrets(self) -> Self:
         if not self.has_key and not is_loopback(self.host):
             raise RollcastError(
                 f"other machines can reach {self.host or 'every address'}, so it needs a key: "
                 "set ROLLCAST_API_KEY to a long random text"
             )
+        if self.read_key and self.read_key == self.api_key:
+            raise RollcastError("ROLLCAST_READ_KEY equals ROLLCAST_API_KEY, so it could write: choose another")
+        if self.redis and _CUT_PASSWORD.match(self.redis.get_secret_value()):
+            raise RollcastError("cannot read the Redis URL: percent-encode any / ? # or @ in its password")
+        return self
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
         if self.shrink_buffer and self.buffer is None:
             raise RollcastError("--shrink-buffer needs the new size: add --buffer")
         if self.timezone:
