@@ -1,7 +1,5 @@
 """Chosen series' forecasts as Prometheus gauges, to alert on what is about to happen."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Annotated
 
 import numpy as np
@@ -10,12 +8,13 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from forecast_core.clock import EARLIEST, LATEST, SECOND
 from forecast_core.errors import RollcastError
 from forecast_core.forecast import timeline
 from forecast_core.forecast_table import Selection
 from forecast_core.steps import Step
 from service.errors import TooLargeError
-from service.pipeline import Answer
+from service.pipeline import Answer, Result
 from service.routes.dependencies import Running
 
 router = APIRouter(tags=["operations"])
@@ -25,12 +24,38 @@ MAX_HORIZONS = 8
 _QUANTILES = {"0.1": "p10", "0.5": "value", "0.9": "p90"}
 
 
-@dataclass
 class _Gauges(Collector):
-    families: list[Metric]
+    """A series that cannot answer is marked as such: failing the scrape would silence the others' alerts."""
+
+    def __init__(self, spans: dict[str, int]) -> None:
+        self._spans = spans
+        self._values = _family("", "The forecast", "horizon", "quantile")
+        self._as_of = _family("_as_of_seconds", "What horizons count from")
+        self._available = _family("_available", "0 where the series has no forecast at this horizon", "horizon")
 
     def collect(self) -> list[Metric]:
-        return self.families
+        return [self._values, self._as_of, self._available]
+
+    def add(self, series_id: str, result: Result) -> None:
+        if not isinstance(result, Answer) or not result.forecast.bands:
+            for name in self._spans or [""]:
+                self._available.add_metric([series_id, name], 0)
+            return
+        forecast, step = result.forecast, result.forecast.step
+        steps = timeline(step, result.model.zone, forecast.origin, forecast.horizon)
+        table, instants = Selection().table(forecast, steps, forecast.first_lead), steps.astype(np.int64)
+        ahead = instants[forecast.first_lead :] - instants[0]
+        self._as_of.add_metric([series_id], instants[0] / SECOND)
+        for name, span in (self._spans or {str(Step(step.count * forecast.horizon, step.unit)): ahead[-1]}).items():
+            row = int(np.abs(ahead - span).argmin())
+            is_in_reach = ahead[0] - step.duration / 2 <= span <= ahead[-1] + step.duration / 2
+            self._available.add_metric([series_id, name], int(is_in_reach))
+            for quantile, column in _QUANTILES.items() if is_in_reach else ():
+                self._values.add_metric([series_id, name, quantile], table[column][row])
+
+
+def _family(suffix: str, meaning: str, *labels: str) -> GaugeMetricFamily:
+    return GaugeMetricFamily(f"rollcast_forecast{suffix}", meaning, labels=("series_id", *labels))
 
 
 @router.get("/metrics/forecasts", response_class=Response)
@@ -46,31 +71,20 @@ async def get_forecast_gauges(
     """`rollcast_forecast{series_id, horizon, quantile}`, for up to 1,000 series."""
     if not series and not prefix:
         raise RollcastError("choose the series, with ?series=ID or ?prefix=TEXT")
-    spans = {text: Step.parse(text).duration for text in horizon}
+    spans = {text: _span(text) for text in horizon}
     ids = set(series)
     for start in prefix:
         ids.update(await service.store.list_series(start, "", MAX_SERIES + 1))
     if len(ids) > MAX_SERIES:
         raise TooLargeError(f"a scrape may cover at most {MAX_SERIES} series: split it, by longer prefixes")
 
-    values = GaugeMetricFamily("rollcast_forecast", "The forecast", labels=("series_id", "horizon", "quantile"))
-    as_of = GaugeMetricFamily("rollcast_forecast_as_of_seconds", "What horizons count from", labels=("series_id",))
-    async for series_id, answer in service.batcher.forecast_many(sorted(ids), None):
-        if isinstance(answer, Answer) and answer.forecast.bands:
-            forecast = answer.forecast
-            steps = timeline(forecast.step, answer.model.zone, forecast.origin, forecast.horizon)
-            table = Selection().table(forecast, steps, forecast.first_lead)
-            as_of.add_metric([series_id], steps[0].astype(np.int64) / 1e6)
-            for name, lead in _leads(spans, forecast.step, forecast.horizon):
-                if lead < forecast.first_lead or lead > forecast.horizon:
-                    raise RollcastError(f"{name} is beyond the reach of the forecast of {series_id!r}: raise --horizon")
-                for quantile, column in _QUANTILES.items():
-                    values.add_metric([series_id, name, quantile], table[column][lead - forecast.first_lead])
-    return Response(generate_latest(_Gauges([values, as_of])), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+    gauges = _Gauges(spans)
+    async for series_id, result in service.batcher.forecast_many(sorted(ids), None):
+        gauges.add(series_id, result)
+    return Response(generate_latest(gauges), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
 
-def _leads(spans: dict[str, int], step: Step, reach: int) -> Iterator[tuple[str, int]]:
-    if not spans:
-        yield str(Step(step.count * reach, step.unit)), reach
-    for name, span in spans.items():
-        yield name, max(round(span / step.duration), 1)
+def _span(text: str) -> int:
+    """Also takes Prometheus's `30m`."""
+    span = Step.parse(f"{text}in" if text[:-1].isdecimal() and text.endswith("m") else text).duration
+    return min(span, LATEST - EARLIEST)

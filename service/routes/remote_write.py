@@ -1,7 +1,8 @@
 """Prometheus remote write 1.0. A sender repeats a request after a 5xx, and drops it after a 4xx."""
 
+import re
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cache
 from math import isnan
 from typing import Any
@@ -18,7 +19,7 @@ from service.state import Service
 from service.timestamps import FIRST_MILLISECONDS
 
 _STALE_MARKER = (0x7FF0000000000002).to_bytes(8, "little")
-_ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
+_is_classic_metric = re.compile(r"[a-zA-Z_:][a-zA-Z0-9_:]*").fullmatch
 _Field = descriptor_pb2.FieldDescriptorProto
 # The part of the protocol's schema that is read: for each message, its fields in the order of their numbers.
 _SCHEMA: dict[str, dict[str, "_Field.Type.ValueType | str"]] = {
@@ -37,15 +38,19 @@ async def post_write(service: Service, call: Call) -> Reply:
     request = _decode(call.body)
     if len(request.timeseries) > MAX_POINTS or sum(len(series.samples) for series in request.timeseries) > MAX_POINTS:
         raise TooLargeError(f"a request may hold at most {MAX_POINTS} samples: lower max_samples_per_send")
-    observations = list(_observations(request))
+    observations: list[dict[str, Any]] = []
+    problems = []
+    for series in request.timeseries:
+        try:
+            observations += _observations(_series_id(series.labels), series.samples)
+        except MalformedWriteError as error:
+            problems.append(str(error))
+            service.metrics.rejected("invalid").inc(len(series.samples))
     intake = Intake(observations, service.registry.lineup)
     await intake.store(service.writer, service.metrics)
-    if rejected := intake.rejected():
-        series_id = observations[rejected[0]["index"]]["series_id"]
-        raise MalformedWriteError(
-            f"{intake.accepted} samples were stored and {len(rejected)} rejected, "
-            f"the first in {series_id[:200]}: {rejected[0]['reason']}"
-        )
+    problems += [f"{observations[no['index']]['series_id'][:200]}: {no['reason']}" for no in intake.rejected()[:1]]
+    if problems:
+        raise MalformedWriteError(f"{intake.accepted} samples were stored and the others rejected, as in {problems[0]}")
     return 204, b""
 
 
@@ -58,19 +63,36 @@ def _decode(body: bytes) -> Any:
         raise MalformedWriteError(f"the body is not a snappy-compressed WriteRequest: {error}") from None
 
 
-def _observations(request: Any) -> Iterator[dict[str, Any]]:
-    for series in request.timeseries:
-        labels = {label.name: label.value for label in series.labels if label.value}
-        name = labels.pop("__name__", "")
-        pairs = ",".join([f'{key}="{value.translate(_ESCAPES)}"' for key, value in sorted(labels.items())])
-        series_id = f"{name}{{{pairs}}}" if pairs else name
-        for sample in series.samples:
-            value = sample.value
-            # A stale marker says that the series has ended, and is no reading. Any other NaN is a missing one.
-            if not isnan(value):
-                yield {"series_id": series_id, "timestamp": _epoch(sample.timestamp), "value": value}
-            elif struct.pack("<d", value) != _STALE_MARKER:
-                yield {"series_id": series_id, "timestamp": _epoch(sample.timestamp), "value": None}
+def _series_id(labels: Sequence[Any]) -> str:
+    """As PromQL writes the series. Names beyond the classic alphabet are quoted, so that no two series share an id."""
+    values = {label.name: label.value for label in labels}
+    is_valid = len(values) == len(labels) > 0 and "" not in values
+    name = values.pop("__name__", "")
+    parts = [f"{_label_name(key)}={_quoted(value)}" for key, value in sorted(values.items()) if value]
+    if name and not _is_classic_metric(name):
+        name, parts = "", [_quoted(name), *parts]
+    series_id = f"{name}{{{','.join(parts)}}}" if parts else name
+    if not is_valid:
+        raise MalformedWriteError(f"{series_id[:200] or '{}'}: a series needs labels, each with a name of its own")
+    return series_id
+
+
+def _label_name(name: str) -> str:
+    return name if name.isascii() and name.isidentifier() else _quoted(name)
+
+
+def _quoted(text: str) -> str:
+    return '"' + text.replace("\\", r"\\").replace('"', r"\"").replace("\n", r"\n") + '"'
+
+
+def _observations(series_id: str, samples: Sequence[Any]) -> Iterator[dict[str, Any]]:
+    for sample in samples:
+        value = sample.value
+        # A stale marker says that the series has ended, and is no reading. Any other NaN is a missing one.
+        if not isnan(value):
+            yield {"series_id": series_id, "timestamp": _epoch(sample.timestamp), "value": value}
+        elif struct.pack("<d", value) != _STALE_MARKER:
+            yield {"series_id": series_id, "timestamp": _epoch(sample.timestamp), "value": None}
 
 
 def _epoch(milliseconds: int) -> float:
