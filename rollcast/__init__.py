@@ -3,9 +3,9 @@
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from rollcast.client import Client, Forecast, RejectedPointsError, RollcastError, ServiceError
+    from rollcast.client import Client, Forecast, Forecasts, RejectedPointsError, RollcastError, ServiceError
 
-__all__ = ["Client", "Forecast", "RejectedPointsError", "RollcastError", "ServiceError"]
+__all__ = ["Client", "Forecast", "Forecasts", "RejectedPointsError", "RollcastError", "ServiceError"]
 
 
 def __getattr__(name: str) -> object:

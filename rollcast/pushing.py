@@ -20,13 +20,10 @@ def within_buffer(series: Series, buffer: int) -> Series:
     return Series(target, features)
 
 
-def to_observations(
-    series_id: str, series: Series, categories: Mapping[str, Mapping[float, str]]
-) -> Iterator[dict[str, Any]]:
-    """In time order, so that no feature arrives far ahead of its value."""
+def to_observations(series_id: str, series: Series, texts: Mapping[float, str]) -> Iterator[dict[str, Any]]:
+    """In time order, so that no feature arrives far ahead of its value. `texts` are the categories by code."""
     rows: dict[int, dict[str, Any]] = {time: {"value": value} for time, value in series.target.tolist()}
     for name, points in series.features.items():
-        texts = categories.get(name, {})
         for time, value in points.tolist():
             rows.setdefault(time, {}).setdefault("features", {})[name] = texts.get(value, value)
     times = sorted(rows)

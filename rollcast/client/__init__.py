@@ -2,6 +2,6 @@
 
 from forecast_core.errors import RollcastError
 from rollcast.client.client import Client
-from rollcast.client.results import Forecast, RejectedPointsError, ServiceError
+from rollcast.client.results import Forecast, Forecasts, RejectedPointsError, ServiceError
 
-__all__ = ["Client", "Forecast", "RejectedPointsError", "RollcastError", "ServiceError"]
+__all__ = ["Client", "Forecast", "Forecasts", "RejectedPointsError", "RollcastError", "ServiceError"]

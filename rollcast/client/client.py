@@ -8,7 +8,7 @@ from urllib.parse import quote
 import orjson
 
 from forecast_core.wire import MAX_BODY_BYTES
-from rollcast.client.observations import Observation, Readings, encode_other, from_frame, to_observations
+from rollcast.client.observations import Observation, Readings, encode, from_frame, to_observations
 from rollcast.client.results import Forecast, Forecasts, RejectedPoint, RejectedPointsError, to_frame
 from rollcast.client.transport import Transport
 
@@ -61,7 +61,7 @@ class Client:
             observations = from_frame(observations, None, value)  # type: ignore[arg-type]
         sent = 0
         rejected: list[RejectedPoint] = []
-        for chunk, body in _bodies(iter(observations)):  # type: ignore[arg-type]
+        for chunk, body in _bodies(iter(observations)):
             reply = self._transport.request("POST", "/observations", body)
             rejected += (
                 RejectedPoint(sent + no["index"], chunk[no["index"]], no["reason"]) for no in reply["rejected"]
@@ -84,20 +84,22 @@ class Client:
         model: str | None = None,
         target: str | None = None,
     ) -> Forecast:
-        query = {"horizon": horizon, "start": start, "end": end, "model": model, "target": target}
-        path = _path("forecast", series_id)
-        return Forecast.from_reply(self._transport.request("GET", path, None, quantiles=_listed(quantiles), **query))
+        query = _query(horizon, start, end, quantiles, model, target)
+        return Forecast.from_reply(self._transport.request("GET", _path("forecast", series_id), None, **query))
 
     def forecast_many(
         self,
         series_ids: Iterable[str],
         *,
         horizon: int | str | None = None,
+        start: datetime | str | None = None,
+        end: datetime | str | None = None,
         quantiles: Sequence[float] | None = None,
         model: str | None = None,
         target: str | None = None,
     ) -> Forecasts:
-        query = {"horizon": horizon, "quantiles": _listed(quantiles), "model": model, "target": target}
+        """A series that has no forecast raises nothing: it is listed in `errors`."""
+        query = _query(horizon, start, end, quantiles, model, target)
         result, remaining = Forecasts({}, {}), iter(series_ids)
         while ids := list(islice(remaining, _FORECASTS_PER_REQUEST)):
             reply = self._transport.request("POST", "/forecast", orjson.dumps({"series_ids": ids}), **query)
@@ -132,7 +134,7 @@ def _bodies(observations: Iterator[Observation]) -> Iterator[tuple[list[Observat
 
 
 def _split(chunk: list[Observation]) -> Iterator[tuple[list[Observation], bytes]]:
-    body = orjson.dumps(chunk, encode_other, orjson.OPT_SERIALIZE_NUMPY)
+    body = encode(chunk)
     if len(body) <= _BYTES_PER_REQUEST or len(chunk) == 1:
         yield chunk, body
     else:
@@ -145,5 +147,8 @@ def _path(route: str, series_id: str) -> str:
     return f"/{route}/{quote(series_id, safe='').replace('.', '%2E')}"
 
 
-def _listed(levels: Sequence[float] | None) -> str | None:
-    return None if levels is None else ",".join(map(str, levels))
+def _query(
+    horizon: object, start: object, end: object, quantiles: Sequence[float] | None, model: object, target: object
+) -> dict[str, object]:
+    levels = None if quantiles is None else ",".join(map(str, quantiles))
+    return {"horizon": horizon, "start": start, "end": end, "quantiles": levels, "model": model, "target": target}

@@ -14,7 +14,7 @@ _REJECTIONS_SHOWN = 5
 
 
 class ServiceError(RollcastError):
-    def __init__(self, detail: str, status: int | None) -> None:
+    def __init__(self, detail: str, status: int | None = None) -> None:
         super().__init__(detail)
         self.status = status
         """None if the service could not be reached."""
@@ -37,6 +37,10 @@ class RejectedPointsError(RollcastError):
         ]
         super().__init__("\n".join(lines + ["  ..."] * (len(rejected) > _REJECTIONS_SHOWN)))
         self.accepted, self.rejected = accepted, rejected
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """So that it can be raised in a process pool."""
+        return type(self), (self.accepted, self.rejected)
 
 
 @dataclass(frozen=True)

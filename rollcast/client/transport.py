@@ -2,6 +2,7 @@
 
 import random
 import time
+from email.utils import mktime_tz, parsedate_tz
 from typing import Any
 
 import httpx
@@ -16,15 +17,15 @@ _LONGEST_PAUSE_SECONDS = 60.0
 
 class Transport:
     def __init__(self, url: str, api_key: str | None, timeout: float, retries: int) -> None:
-        headers = {"Content-Type": "application/json"} | (
-            {"Authorization": f"Bearer {api_key.strip()}"} if api_key else {}
-        )
+        headers = {b"Content-Type": b"application/json"}
+        if api_key:
+            headers[b"Authorization"] = f"Bearer {api_key.strip()}".encode()
         try:
             self._http = httpx.Client(
                 base_url=url if "://" in url else f"http://{url}", headers=headers, timeout=timeout
             )
         except httpx.InvalidURL as error:
-            raise ServiceError(f"cannot read the URL ({error}): write it like http://127.0.0.1:8000", None) from None
+            raise ServiceError(f"cannot read the URL ({error}): write it like http://127.0.0.1:8000") from None
         self._retries = retries
 
     def close(self) -> None:
@@ -36,10 +37,12 @@ class Transport:
         try:
             reply = orjson.loads(response.content)
         except orjson.JSONDecodeError:
+            reply = None
+        if not isinstance(reply, dict):
             raise ServiceError(
-                f"{self._address} answered {response.status_code} and no JSON: is it a Rollcast service?",
+                f"{self._address} answered {response.status_code}, and not as Rollcast does: check the URL",
                 response.status_code,
-            ) from None
+            )
         if response.is_success or "rejected" in reply:
             return reply
         raise ServiceError(str(reply.get("detail", reply)), response.status_code)
@@ -51,20 +54,28 @@ class Transport:
     def _send(self, method: str, path: str, body: bytes | None, query: dict[str, Any]) -> httpx.Response:
         attempt = 0
         while True:
-            pause = _FIRST_PAUSE_SECONDS * 2**attempt
+            pause = min(_FIRST_PAUSE_SECONDS * 2 ** min(attempt, 20), _LONGEST_PAUSE_SECONDS)
+            is_last = attempt >= self._retries
             try:
                 response = self._http.request(method, path, content=body, params=query)
-            except httpx.TransportError as error:
-                if attempt == self._retries:
-                    cause = "the request is malformed" if isinstance(error, httpx.LocalProtocolError) else error
+            except httpx.LocalProtocolError:  # whose message would quote the key
+                raise ServiceError("the key cannot be sent in a header: check it for line breaks") from None
+            except httpx.RequestError as error:
+                if is_last:
                     raise ServiceError(
-                        f"no answer from {self._address} ({cause}): check the URL, and that `rollcast serve` runs", None
+                        f"no answer from {self._address} ({error}): check the URL, and that `rollcast serve` runs"
                     ) from None
             else:
-                if response.status_code not in _RETRIED_STATUSES or attempt == self._retries:
+                pause = max(pause, _seconds_asked(response.headers.get("retry-after", "")))
+                if response.status_code not in _RETRIED_STATUSES or is_last or pause > _LONGEST_PAUSE_SECONDS:
                     return response
-                if (asked := response.headers.get("retry-after", "")).isdecimal():
-                    pause = max(pause, int(asked))
             # A little later than asked, so that refused callers do not all come back at once.
-            time.sleep(min(pause * random.uniform(1, 1.25), _LONGEST_PAUSE_SECONDS))
+            time.sleep(pause * random.uniform(1, 1.25))
             attempt += 1
+
+
+def _seconds_asked(retry_after: str) -> float:
+    if retry_after.isdecimal():
+        return float(retry_after)
+    date = parsedate_tz(retry_after)
+    return mktime_tz(date) - time.time() if date else 0

@@ -1,64 +1,129 @@
 import logging
+import shutil
+import tempfile
 from argparse import Namespace
 from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from fnmatch import fnmatchcase
 from itertools import chain
+from pathlib import Path
 from typing import Any
 
 from tqdm import tqdm
 
 from forecast_core.errors import RollcastError
 from forecast_core.file_options import FileOptions
-from forecast_core.table import NO_POINTS, Series
+from forecast_core.spec import ModelSpec
+from forecast_core.steps import Step
+from forecast_core.table import NO_POINTS, Series, SeriesTable
 from rollcast.client import Client
-from rollcast.file_input import file_options
+from rollcast.file_input import file_options, load, load_for
 from rollcast.pushing import count_observations, to_observations, within_buffer
-from rollcast.reading import ColumnNotFound, Reading, read_file
+from rollcast.reading.cells import with_times_in_rows
+from rollcast.reading.formats import read_cells
+from rollcast.reading.names import folded
+from rollcast.reading.wording import listed
 
 log = logging.getLogger(__name__)
 
 
 def run(args: Namespace) -> None:
-    with Client(args.url) as client:
+    if args.step or args.aggregate:
+        log.warning("Note: points are pushed as the file has them. The model, or `rollcast serve`, sets the step")
+    with Client(args.url) as client, _rereadable(args.file) as file:
         service = client.models()
-        reading, is_labelled = _read(args, service)
-        log.info("%s", reading.summary())
-        reading.require_settled()
-        table = reading.table
+        models = _routed_first(service, args.series_id)
+        table = _read(file, file_options(args), models, service["timezone"])
         if args.series_id is not None and len(table.series) > 1:
             raise RollcastError(f"--series-id names one series, and the file has {len(table.series):,}: leave it out")
+        spellings = {folded(name): name for model in reversed(models) for name in chain(*model["inputs"].values())}
         kept = {
-            args.series_id or name: within_buffer(
-                Series(NO_POINTS, one.features) if is_labelled else one, service["buffer"]
-            )
-            for name, one in table.series.items()
+            args.series_id or name: within_buffer(_respelt(series, spellings), service["buffer"])
+            for name, series in table.series.items()
         }
-        observations = chain.from_iterable(to_observations(name, one, table.categories) for name, one in kept.items())
+        texts = {code: text for column in table.categories.values() for code, text in column.items()}
+        observations = chain.from_iterable(to_observations(name, series, texts) for name, series in kept.items())
         with tqdm(desc="pushing", total=sum(map(count_observations, kept.values())), unit="point") as progress:
             sent = client.push_many(observations, progress=progress.update)
     where = repr(next(iter(kept))) if len(kept) == 1 else f"{len(kept):,} series"
     print(f"Pushed {sent:,} points to {where} (the service keeps the newest {service['buffer']:,} of a series)")
 
 
-def _read(args: Namespace, service: dict[str, Any]) -> tuple[Reading, bool]:
-    """Reads the file as a served model's own was read, if it has those columns. Says if the target is a class."""
-    given = file_options(args)
-    local = FileOptions(timezone=None if service["timezone"] == "UTC" else service["timezone"])
-    for model, options in _trained_options(service, given):
-        is_classifier = bool(model["classes"])
-        try:
-            reading = read_file(args.file, given.over(options.over(local)), text_target=is_classifier)
-        except ColumnNotFound:
+@contextmanager
+def _rereadable(file: Path) -> Iterator[Path]:
+    """A pipe gives its content once, and the columns are looked at before the rows."""
+    if not file.is_fifo():
+        yield file
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        with file.open("rb") as pipe, (copy := Path(folder, file.name)).open("wb") as target:
+            shutil.copyfileobj(pipe, target)
+        yield copy
+
+
+def _routed_first(service: dict[str, Any], series_id: str | None) -> list[dict[str, Any]]:
+    """Classifiers come last, since they fit any file that has their features."""
+    routes = service["routes"].items()
+    routed = next((name for pattern, name in routes if series_id and fnmatchcase(series_id, pattern)), None)
+    return sorted(service["models"], key=lambda model: (model["name"] != routed, bool(model["classes"])))
+
+
+def _read(file: Path, given: FileOptions, models: list[dict[str, Any]], zone: str) -> SeriesTable:
+    """Reads the file as the first served model that it fits had its own read."""
+    source, local = Namespace(file=file), FileOptions(timezone=None if zone == "UTC" else zone)
+    for model in models:
+        if not (trained := _fitted(file, given, model)):
             continue
         log.info("Reading the file with the options of model %s", model["name"])
-        return reading, is_classifier
-    return read_file(args.file, given.over(local)), False
+        options = given.over(trained.over(local))
+        if not model["classes"]:
+            return load(source, options).table
+        spec = ModelSpec(step=Step(1, "days"), horizon=0, classes=model["classes"])  # only its classes are read
+        table = load_for(source, spec, options, labelled=False).table
+        # A feature stood in for the label, also as the name of a lone series.
+        is_lone = len(table.series) == 1 and folded(next(iter(table.series))) == folded(options.feature[0])
+        ids = options.target[:1] if is_lone else table.series
+        unlabelled = [Series(NO_POINTS, series.features) for series in table.series.values()]
+        return replace(table, series=dict(zip(ids, unlabelled, strict=True)))
+    return load(source, given.over(local)).table
 
 
-def _trained_options(service: dict[str, Any], given: FileOptions) -> Iterator[tuple[dict[str, Any], FileOptions]]:
-    for model in service["models"]:
-        if model["file_options"]:
-            options = FileOptions.model_validate(model["file_options"])
-            if given.target in ((), options.target):
-                yield model, options
-                if options.series:  # a file of one series has no such column
-                    yield model, options.model_copy(update={"series": None})
+def _fitted(file: Path, given: FileOptions, model: dict[str, Any]) -> FileOptions | None:
+    """A model's file options without the columns that this file lacks, or None if it lacks what the model forecasts."""
+    if not model["file_options"]:
+        return None
+    trained = FileOptions.model_validate(model["file_options"])
+    if not set(map(folded, given.target)) <= set(map(folded, trained.target)):
+        return None
+    try:
+        columns = set(map(folded, with_times_in_rows(read_cells(file, given.over(trained), []), []).names))
+    except RollcastError:  # such as a sheet or an encoding that this file does not have
+        return None
+    present = {
+        role: tuple(name for name in getattr(trained, role) if folded(name) in columns)
+        for role in ("time", "target", "feature", "known")
+    }
+    if model["classes"]:
+        fits = present["feature"] and (present["target"] or present["feature"] == trained.feature)
+        present["target"] = trained.target
+    else:
+        fits = present["target"] if trained.wide else present["target"][:1] == trained.target[:1]
+    if not fits:
+        return None
+    inputs = (*trained.target_names[1:], *trained.feature, *trained.known)
+    if absent := [name for name in inputs if folded(name) not in columns]:
+        log.warning("Note: the file has no column %s, which model %s reads", listed(absent), model["name"])
+    if present["time"] != trained.time:
+        present["time"] = ()
+    series = trained.series if trained.series and folded(trained.series) in columns else None
+    return trained.model_copy(update={**present, "series": series})
+
+
+def _respelt(series: Series, spellings: dict[str, str]) -> Series:
+    """The file's `Temp` is the model's `temp`: the reader ignores letter case, and the service does not."""
+
+    names = [spellings.get(folded(name), name) for name in series.features]
+    if len(set(names)) < len(names):  # the file tells columns apart by case alone
+        return series
+    return Series(series.target, dict(zip(names, series.features.values(), strict=True)))
