@@ -25,16 +25,12 @@ from service.state import Service, running
 
 log = logging.getLogger(__name__)
 
-# Requests make many short-lived containers and few cycles, so frequent collections only cost time.
-_GC_THRESHOLD = 100_000
-
 
 def create_app(settings: Settings) -> ASGIApp:
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[dict[str, Service]]:
         async with running(settings, Metrics()) as service:
-            gc.freeze()
-            gc.set_threshold(_GC_THRESHOLD)
+            tune_garbage_collection()
             log.info("Serving %s at %s", service.registry.lineup, settings.url)
             yield {"service": service}
 
@@ -53,6 +49,12 @@ def create_app(settings: Settings) -> ASGIApp:
     lean_routes = (*hot.ROUTES, remote_write.ROUTE)
     app.openapi = cache(lambda: build_reference(app, lean_routes))  # type: ignore[method-assign]
     return Gate(app, lean_routes, Access(settings), settings.max_requests)
+
+
+def tune_garbage_collection() -> None:
+    """Requests make many short-lived containers and few cycles, so frequent collections only cost time."""
+    gc.freeze()
+    gc.set_threshold(100_000)
 
 
 async def _refuse(_: Request, error: RollcastError | RequestValidationError) -> JSONResponse:

@@ -1,6 +1,7 @@
 """What the service tells Prometheus about itself. No label holds a series id."""
 
 import os
+import time
 from functools import cache
 from pathlib import Path
 
@@ -40,6 +41,7 @@ class Metrics:
         self.series = gauge("series", "Series in the store")
         self.store_up = gauge("store_up", "Whether the store takes writes")
         self.model = gauge("model_info", "1 for a model in use", "model", "version", "device", "precision")
+        gauge("start_time_seconds", "When the newest worker started").set(time.time())
         self.refused_models = gauge("refused_models", "Bundles or routes on disk that could not be loaded")
 
         scores = (  # in the order of a `Tally`

@@ -1,0 +1,1 @@
+"""Rollcast beside other model servers, on one graph and one machine."""
