@@ -27,7 +27,7 @@ from rollcast.reading import Reading, read_file
 DATA = Path(__file__).parents[2] / "shared" / "data"
 SCORED_WINDOWS = 3000
 # The presets are meant for 50 epochs. In a minute on one thread, small batches and a higher rate go further.
-SHORT_RUN = {"batch_size": 32, "learning_rate": 1e-3, "mixed_precision": True, "validation_windows": 128}
+SHORT_RUN = {"batch_size": 32, "learning_rate": 1e-3, "validation_windows": 128}
 
 
 @dataclass(frozen=True)
@@ -129,6 +129,16 @@ def occupancy(models: list[str]) -> None:
     show(f"Light > {threshold:.0f}", f"{((light > threshold) == label).mean():.4f}", len(label), "", "")
 
 
+def sensor_drift() -> None:
+    """Chooses `covariate_drift` on the last 30% of the training file, without a look at the test files."""
+    show("covariate_drift, 3 seeds", "accuracy", "Brier score")
+    for drift in (0, 0.15, 0.3, 0.6, 1.0):
+        runs = [OCCUPANCY.train("auto", seed=seed, fit={"covariate_drift": drift}) for seed in range(3)]
+        held_out = [Backtest.of(part, run.predictor) for run in runs for part in run.parts[1:]]
+        accuracy = fmean((one.point == one.actual).mean() for one in held_out)
+        show(drift, f"{accuracy:.4f}", f"{fmean(one.error() for one in held_out):.4f}")
+
+
 def ablations() -> None:
     show("ETTh2, 3 seeds of 25 s", "validation MAE", "test MAE", "windows/s")
     for name, (model, changes) in ABLATIONS.items():
@@ -141,6 +151,7 @@ def main() -> None:
     sections = {
         "oil": lambda: forecasts(OIL, models),
         "occupancy": lambda: occupancy(models),
+        "sensor-drift": sensor_drift,
         "victoria": lambda: forecasts(VICTORIA, models),
         "clients": lambda: forecasts(CLIENTS, models),
         "wind": lambda: forecasts(WIND, models),

@@ -67,7 +67,7 @@ class Backtest:
         return replace(self, **arrays)
 
     def error(self) -> float:
-        return unitless_error(self.actual, self.output, self.part.panel.deviations()[self.series])
+        return unitless_error(self.actual, self.output, self.part.deviations())
 
 
 def answer(frames: Frames, spec: ModelSpec, network: Predictor | None) -> Floats:

@@ -9,6 +9,7 @@ import safetensors.numpy
 import safetensors.torch
 
 from forecast_core.arrays import Floats
+from forecast_core.errors import RollcastError
 from forecast_core.file_options import FileOptions
 from forecast_core.folders import checksum, read_intact, read_record, write_atomically
 from forecast_core.frames import Frames
@@ -30,12 +31,12 @@ class Sample:
     frames: Frames
     future: Floats
     deviations: Floats
-    """[B, outputs]: the standard deviation of each window's whole series."""
+    """[B, outputs]: the standard deviation of each window's series."""
 
     @classmethod
     def of(cls, part: Part, most: int) -> Self:
         part = part.thinned(most)
-        return cls(*part.cut(slice(None)), part.panel.deviations()[part.panel.series[part.origins]])
+        return cls(*part.cut(slice(None)), part.deviations())
 
     def to_bytes(self) -> bytes:
         arrays = {**vars(self.frames), "future": self.future, "deviations": self.deviations}
@@ -107,9 +108,12 @@ class Checkpoint:
         files = read_intact(folder, record.checksums, "copy the whole run again, or train again")
         trained = None
         if files:
-            weights, train, validation = files.values()
             network = find_network(record.config.model, record.config.task)(record.spec, record.config)
-            network.load_state_dict(safetensors.torch.load(weights))
-            samples = Sample.from_bytes(train), Sample.from_bytes(validation)
+            try:
+                weights, train, validation = files.values()
+                network.load_state_dict(safetensors.torch.load(weights))
+                samples = Sample.from_bytes(train), Sample.from_bytes(validation)
+            except (safetensors.SafetensorError, RuntimeError, ValueError):
+                raise RollcastError(f"the files in {folder} are not those of its model: train again") from None
             trained = Trained(network.eval(), *samples, record.seen_until)
         return cls(record.spec, record.file_options, record.config, trained)

@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 from datetime import datetime
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from forecast_core.spec import MAX_BUFFER, Record
 
@@ -12,19 +12,22 @@ Task = Literal["forecast", "classify"]
 LossName = Literal["pinball", "mse", "mae", "huber", "three-scale", "cross-entropy"]
 
 
+def _check_ratios(ratios: tuple[float, float, float]) -> tuple[float, float, float]:
+    if min(ratios) <= 0 or abs(sum(ratios) - 1) > 1e-6:
+        raise ValueError("ratios must be positive and add up to 1")
+    return ratios
+
+
+Ratios = Annotated[tuple[float, float, float], AfterValidator(_check_ratios)]
+
+
 class SplitConfig(Record):
-    ratios: tuple[float, float, float] = (0.7, 0.15, 0.15)
+    ratios: Ratios = (0.7, 0.15, 0.15)
     """The shares of the readings, in time order, for training, validation and test."""
     dates: tuple[datetime, datetime] | None = None
     """Where validation and test begin, in place of `ratios`."""
     stride: int = Field(1, ge=1)
     """Steps between the origins of training windows."""
-
-    @model_validator(mode="after")
-    def _check_ratios(self) -> Self:
-        if min(self.ratios) <= 0 or abs(sum(self.ratios) - 1) > 1e-6:
-            raise ValueError("ratios must be positive and add up to 1")
-        return self
 
 
 class FeatureConfig(Record):
@@ -107,8 +110,10 @@ class TuneConfig(Record):
 class FinetuneConfig(Record):
     learning_rate: float = Field(5e-4, gt=0)
     epochs: int = Field(20, ge=1)
-    ratios: tuple[float, float, float] = (0.7, 0.15, 0.15)
+    ratios: Ratios = (0.7, 0.15, 0.15)
     """The shares of the recent file to learn from, to validate on, and to compare the two models on."""
+    min_gain: float = Field(0.001, gt=0, lt=1)
+    """The share by which the candidate's error must be lower."""
 
 
 class ReportConfig(Record):

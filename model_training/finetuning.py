@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from forecast_core.errors import RollcastError
 from forecast_core.table import SeriesTable
+from forecast_core.windows import Predictor
 from model_training.backtest import Backtest
 from model_training.batches import TorchPredictor
 from model_training.checkpoint import Checkpoint, Trained
@@ -21,17 +22,22 @@ MIN_COMPARED_WINDOWS = 24
 class Comparison:
     checkpoint: Checkpoint
     """The candidate."""
-    current: Backtest
+    rivals: dict[str, Backtest]
     candidate: Backtest
 
     @property
     def gain(self) -> float:
-        """The share by which the candidate's error is lower."""
-        error = self.current.error()
+        """The share by which the candidate's error is lower than the best rival's."""
+        error = min(rival.error() for rival in self.rivals.values())
         return 1 - self.candidate.error() / error if error else 0.0
 
+    @property
+    def is_better(self) -> bool:
+        return self.gain >= self.checkpoint.config.finetune.min_gain
 
-def finetune(checkpoint: Checkpoint, table: SeriesTable) -> Comparison:
+
+def finetune(checkpoint: Checkpoint, table: SeriesTable, published: Predictor | None = None) -> Comparison:
+    """`published` is the model in service. After a rollback, or an update kept elsewhere, it is not the run's."""
     current, recipe = checkpoint.trained, checkpoint.config.finetune
     if current is None:
         raise RollcastError("this run is the baseline, which has no weights to update: use `rollcast train`")
@@ -54,5 +60,7 @@ def finetune(checkpoint: Checkpoint, table: SeriesTable) -> Comparison:
         module.requires_grad_(True)
     fit(network, parts.train, parts.validation, config)
     candidate = replace(Trained.of(network, parts.train, parts.validation), seen_until=unseen_from)
-    backtests = (Backtest.of(newest, TorchPredictor(trained.network)) for trained in (current, candidate))
-    return Comparison(replace(checkpoint, trained=candidate), *backtests)
+    rivals = {"current": Backtest.of(newest, TorchPredictor(current.network))}
+    if published:
+        rivals["published"] = Backtest.of(newest, published)
+    return Comparison(replace(checkpoint, trained=candidate), rivals, Backtest.of(newest, TorchPredictor(network)))

@@ -17,6 +17,7 @@ from model_training.history import Bookmark, Ending, History, Validation
 from model_training.learner import Learner, under
 from model_training.losses import loss
 from model_training.networks.base import Network
+from model_training.progress import progress_bar
 from model_training.schedule import learning_rate
 from model_training.splits import Part
 
@@ -42,12 +43,17 @@ def fit(
     loop = _Loop(network, train, validation, config)
     if bookmark and (saved := bookmark.load()):
         loop.resume(*saved)
-    layout = "training {percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}"
-    with tqdm(total=1.0, initial=loop.done, bar_format=layout, mininterval=0.5, disable=quiet) as bar:
+    with progress_bar("training", "{elapsed}<{remaining}", loop.done, 1.0, quiet=quiet) as bar:
         while not loop.history.ending:
             loop.advance(bar)
             if bookmark:
                 bookmark.save(loop.history, loop.learner.state() | loop.best)
+    if loop.history.ending == "out of time" and not quiet:
+        log.warning(
+            "The time budget ended training at %.0f%% of its schedule, so this run cannot be repeated exactly: "
+            "raise fit.time_budget_seconds to let it finish",
+            100 * loop.done,
+        )
     network.load_state_dict(under("best.", loop.best))
     with torch.no_grad():
         network.eval().calibrate(loop.validation)

@@ -90,11 +90,13 @@ class Panel:
         positions = self.positions
         return positions.searchsorted(positions + last, side="right") - positions.searchsorted(positions + first)
 
-    def deviations(self) -> Floats:
-        """[series, outputs]: each series' standard deviation, or 1 where it is constant."""
-        bounds = np.flatnonzero(np.diff(self.series)) + 1
+    def deviations(self, end: int) -> Floats:
+        """[series, outputs]: each series' standard deviation up to `end`, or 1 where it is constant."""
+        within = self.axis <= end
+        series = self.series[within]
+        bounds = np.flatnonzero(np.diff(series)) + 1
         deviations = np.ones((len(self.series_ids), self.outputs))
-        for index, positions in zip(self.series[[0, *bounds]], np.split(self.positions, bounds), strict=True):
+        for index, positions in zip(series[[0, *bounds]], np.split(self.positions[within], bounds), strict=True):
             for target, values in enumerate(self.cells[: len(self.spec.targets), positions]):
                 values = values[~np.isnan(values)]
                 if len(values) and values.min() < values.max():

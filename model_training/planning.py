@@ -66,6 +66,13 @@ def fitted(parts: Parts, table: SeriesTable, features: FeatureConfig) -> Parts:
     return Parts(*(replace(part, panel=panel) for part in parts))
 
 
+def baseline_alone(spec: ModelSpec) -> ModelSpec:
+    """The baseline on the same task, with all the history that it reads where there is no model."""
+    return spec.baseline.replacing(
+        context=DEFAULT_BUFFER, last_step_only=spec.last_step_only, points_per_step=spec.points_per_step
+    )
+
+
 def _horizon(config: TrainConfig, step: Step) -> int:
     if config.task == "classify" and config.horizon in (None, 0, "0"):
         return 0

@@ -40,6 +40,10 @@ class Part:
     def batches(self, size: int = 512) -> Iterator[tuple[Frames, Floats]]:
         return (self.cut(slice(first, first + size)) for first in range(0, len(self), size))
 
+    def deviations(self) -> Floats:
+        """[B, outputs]: the standard deviation of each window's series, up to the period's end."""
+        return self.panel.deviations(self.end)[self.panel.series[self.origins]]
+
     def thinned(self, most: int) -> "Part":
         """At most this many windows, drawn at random: an even stride could fall on one hour of the day."""
         if len(self) <= most:
@@ -52,6 +56,10 @@ class Parts(NamedTuple):
     train: Part
     validation: Part
     test: Part
+
+    def of_readings(self) -> Ints:
+        """The number of the part that each of the panel's readings lies in."""
+        return np.searchsorted([part.end for part in self], self.train.panel.axis)
 
 
 def split(panel: Panel, config: SplitConfig) -> Parts:

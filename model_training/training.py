@@ -10,7 +10,6 @@ import torch
 from forecast_core.errors import RollcastError
 from forecast_core.file_options import FileOptions
 from forecast_core.folders import checksum
-from forecast_core.spec import DEFAULT_BUFFER
 from forecast_core.table import SeriesTable
 from model_training.backtest import Backtest
 from model_training.batches import BatchMaker, TorchPredictor
@@ -22,7 +21,7 @@ from model_training.loop import fit
 from model_training.networks import find_network
 from model_training.networks.base import Network
 from model_training.panel import Panel
-from model_training.planning import fitted, plan
+from model_training.planning import baseline_alone, fitted, plan
 from model_training.splits import Parts, split
 
 log = logging.getLogger(__name__)
@@ -64,8 +63,7 @@ def train(table: SeriesTable, options: FileOptions, config: TrainConfig, scratch
         if config.task == "classify":
             raise RollcastError(f"{shortfall}: bring more rows")
         log.warning("%s: this run is the baseline", shortfall)
-        spec = parts.train.panel.spec.baseline.replacing(context=DEFAULT_BUFFER, last_step_only=config.last_step_only)
-        spec = spec.replacing(points_per_step=parts.train.panel.spec.points_per_step)
+        spec = baseline_alone(parts.train.panel.spec)
         return Run(Checkpoint(spec, options, config, None), split(Panel.build(table, spec), config.split), History())
 
     network = new_network(parts, config)

@@ -12,7 +12,6 @@ import numpy as np
 import optuna
 from optuna.distributions import BaseDistribution, FloatDistribution
 from pydantic import TypeAdapter
-from tqdm import tqdm
 
 from forecast_core.errors import RollcastError
 from forecast_core.file_options import FileOptions
@@ -26,6 +25,7 @@ from model_training.config import TrainConfig
 from model_training.learner import Learner
 from model_training.loop import fit
 from model_training.networks import find_network
+from model_training.progress import progress_bar
 from model_training.splits import Part
 from model_training.training import bookmark, find_shortfall, new_network, prepare, resolve
 
@@ -60,9 +60,8 @@ def tune(
     """The best settings, and every trial. The same call goes on from where an interrupted one stopped."""
     search = _Search(table, options, config, scratch)
     stages = search.sizes(), search.rates(), search.range_test()
-    layout = "tuning {percentage:3.0f}%|{bar}| {n:.0f} of {total:.0f} s{postfix}"
     budget = search.config.tune.time_budget_seconds
-    with tqdm(total=budget, initial=min(search.spent, budget), bar_format=layout) as bar:
+    with progress_bar("tuning", "{n:.0f} of {total:.0f} s", min(search.spent, budget), budget) as bar:
         for stage, candidates in zip(_STAGE_ENDS, stages, strict=True):
             while search.has_time_for(stage) and (changes := next(candidates, None)) is not None:
                 search.run(stage, changes)

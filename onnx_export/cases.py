@@ -50,7 +50,7 @@ def _extreme_targets(frames: Frames, deviations: Floats) -> Iterator[tuple[Frame
         (real * 1e6, deviations * 1e6),
         (-real, deviations),
         (np.zeros_like(real), deviations),
-        (np.full_like(real, 7.0), deviations),
+        (np.repeat(real[..., -1:], context, axis=2), deviations),
         (real + 1000 * deviations * (age == 0), deviations),
         (real + 1000 * deviations * (age == context // 2), deviations),
         (real + 20 * deviations * (age < context // 10), deviations),

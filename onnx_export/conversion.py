@@ -16,6 +16,7 @@ import forecast_core.runtime  # noqa: F401  (switches telemetry off before ONNX 
 
 # isort: split
 from onnxruntime import quantization
+from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 from onnxruntime.transformers.float16 import convert_float_to_float16
 from onnxruntime.transformers.onnx_model import OnnxModel
 
@@ -55,8 +56,24 @@ def to_fp16(fp32: onnx.ModelProto) -> onnx.ModelProto:
     return onnx.load_from_string(model.model.SerializeToString())
 
 
-def to_int8(fp32: onnx.ModelProto, modules: tuple[str, ...], calibration: Inputs) -> onnx.ModelProto:
-    """Static, per channel. Dynamic quantisation would let one row's range move its batch-mates."""
+def to_int8(fp32: onnx.ModelProto, network: Network, calibration: Inputs) -> onnx.ModelProto:
+    """Never dynamic quantisation, which would let one row's range move its batch-mates."""
+    if network.quantisation == "weights":
+        return _quantise_weights(fp32)
+    return _quantise_statically(fp32, network.quantised_modules, calibration)
+
+
+def _quantise_weights(fp32: onnx.ModelProto) -> onnx.ModelProto:
+    with _quietly():
+        quantiser = MatMulNBitsQuantizer(
+            copy.deepcopy(fp32), bits=8, block_size=32, is_symmetric=True, accuracy_level=4
+        )
+        quantiser.process()
+    model: onnx.ModelProto = quantiser.model.model
+    return model
+
+
+def _quantise_statically(fp32: onnx.ModelProto, modules: tuple[str, ...], calibration: Inputs) -> onnx.ModelProto:
     weights = {tensor.name for tensor in fp32.graph.initializer}
     nodes = [
         node.name

@@ -44,7 +44,7 @@ def _convert(trained: Trained, spec: ModelSpec) -> tuple[dict[Precision, bytes],
     calibration = Windows(trained.train_sample.frames, spec).inputs
     fp32 = to_fp32(network, calibration.take(slice(3)))
     fp16 = to_fp16(fp32)
-    int8 = to_int8(fp32, network.quantised_modules, calibration)
+    int8 = to_int8(fp32, network, calibration)
     models: dict[Precision, bytes] = {
         "fp32": serialise(fp32),
         "fp16": serialise(fp16),

@@ -7,6 +7,7 @@ from pathlib import Path
 from rollcast import serving_arguments
 
 _AGGREGATES = ("last", "mean", "sum", "max")
+_DEVICES = ("auto", "cpu", "cuda")
 
 
 def build_parser() -> ArgumentParser:
@@ -34,6 +35,8 @@ def build_parser() -> ArgumentParser:
     finetune.add_argument("run", type=Path, metavar="RUN", help="a folder written by `rollcast train`")
     finetune.add_argument("--out", type=Path, required=True, metavar="RUN2", help="the folder to write; may be RUN")
     finetune.add_argument("--publish", type=Path, metavar="BUNDLE", help="also export a better model onto this bundle")
+    finetune.add_argument("--device", choices=_DEVICES)
+    finetune.add_argument("--config", type=Path, metavar="FILE.toml", help="its [finetune] table lies over the run's")
     _add_file(finetune)
 
     export = command("export", "turn a run or a pretrained model into a bundle of parity-checked ONNX graphs")
@@ -96,5 +99,5 @@ def _add_training(parser: ArgumentParser) -> None:
     add("--task", choices=("forecast", "classify"), help="classify: the target is a label (default: forecast)")
     add("--holidays", metavar="REGION", help="public holidays as an input, such as DE or AU-VIC")
     add("--seed", type=int, metavar="N")
-    add("--device", choices=("auto", "cpu", "cuda"))
+    add("--device", choices=_DEVICES)
     add("--config", type=Path, metavar="FILE.toml", help="every other setting")

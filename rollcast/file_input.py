@@ -63,7 +63,7 @@ def forecaster_for(reading: Reading, bundle: "Bundle | None", horizon: str | Non
     options = reading.options
     if bundle and not bundle.manifest.spec.any_step:
         require_same_step(reading, bundle.manifest.file_options)
-        return bundle.forecaster
+        return bundle.in_zone(options.timezone)
     any_step = AnyStepForecaster(bundle.forecaster if bundle else None, options.zone, None, horizon, options.aggregate)
     forecaster = any_step.at(resolve_step(reading.table.step, options))
     if bundle and options.target_names[1:]:

@@ -15,7 +15,7 @@ from forecast_core.forecast_table import Selection, Timeline
 from forecast_core.grid import Grid
 from forecast_core.spec import ModelSpec
 from forecast_core.table import NO_POINTS, Series
-from model_training.report.figures import ACTUAL, MODEL, to_png
+from model_training.report.figures import ACTUAL, MODEL, label_times, to_png
 
 _MOST_PANELS = 8
 _HORIZONS_OF_HISTORY = 5
@@ -33,6 +33,8 @@ def plot(
                 [name] * (len(series) > 1 or len(spec.targets) == 1) + [spec.targets[target]] * (len(spec.targets) > 1)
             )
             axes.set_title(f"{title}: forecast by the {forecasts[name].method}")
+        if len(panels) < (wanted := len(forecasts) * len(spec.targets)):
+            figure.suptitle(f"The first {len(panels)} of {wanted:,} forecasts")
         figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=3)
 
     return to_png(draw, 11, 1 + 2.6 * len(panels))
@@ -51,6 +53,7 @@ def _panel(axes: Axes, forecast: Forecast, series: Series, spec: ModelSpec, sele
     axes.plot(ahead, table["value"], ".-", color=MODEL, markersize=2 if len(ahead) > 1 else 8, label="forecast")
     edge = 0 if len(ahead) > 1 else 6  # a band of one step has no area
     axes.fill_between(ahead, table["p10"], table["p90"], color=MODEL, alpha=0.18, linewidth=edge, label="80% band")
+    label_times(axes, spec.zone)
 
 
 def _local_times(instants: Ints, zone: str) -> Timeline:

@@ -1,10 +1,11 @@
-"""What `train` and `tune` share: their settings and file, and the folder they write."""
+"""What the training commands share: their settings and file, and the folder they write."""
 
 import hashlib
 import shlex
 import shutil
 import tomllib
 from argparse import Namespace
+from dataclasses import replace
 from pathlib import Path
 
 import orjson
@@ -25,21 +26,31 @@ from rollcast.terminal import aligned
 SCRATCH = "unfinished"
 CONFIG_FILE = "config.toml"
 TRIALS_FILE = "trials.json"
+FINETUNE_FILE = "finetune.json"
 _PICTURES, _WORKBOOK, _PAGE, _METRICS, _SOURCE = "pictures", "report.xlsx", "report.html", "metrics.json", "source.json"
 
 
 def read_job(args: Namespace) -> tuple[Reading, TrainConfig]:
     require_free_or_ours(args.out, SCRATCH if (args.out / SCRATCH).exists() else RUN_FILE, "run")
+    with checking("training settings"):
+        config = resolve(read_config(args))
+    reading = load(args, text_target=config.task == "classify")
+    if reading.stamps_have_offsets and not reading.options.timezone:
+        if config.holidays:
+            raise RollcastError("holidays are local days, and the file's times are UTC: name its zone with --timezone")
+        # This model learns the UTC clock, so no later --timezone may take it for a local one.
+        reading = replace(reading, options=reading.options.model_copy(update={"timezone": "UTC"}))
+    return reading, config
+
+
+def read_config(args: Namespace) -> TrainConfig:
+    """The options over the config file."""
     try:
         from_file = tomllib.loads(args.config.read_text("utf-8-sig")) if args.config else {}
     except ValueError as error:
         raise RollcastError(f"{args.config} is not valid TOML: {error}") from None
     with checking("training settings"):
-        config = resolve(TrainConfig.model_validate(from_file | given(args, TrainConfig)))
-    reading = load(args, text_target=config.task == "classify")
-    if config.holidays and reading.stamps_have_offsets and not reading.options.timezone:
-        raise RollcastError("holidays are local days, and the file's times are UTC: name its zone with --timezone")
-    return reading, config
+        return TrainConfig.model_validate(from_file | given(args, TrainConfig))
 
 
 def train_into(folder: Path, file: Path, reading: Reading, config: TrainConfig) -> None:
@@ -65,7 +76,7 @@ def remove_report(folder: Path) -> None:
     """It describes the weights that were there before."""
     for path in (
         *(folder / _PICTURES).glob("*.png"),
-        *(folder / name for name in (_WORKBOOK, _PAGE, _METRICS, _SOURCE, TRIALS_FILE)),
+        *(folder / name for name in (_WORKBOOK, _PAGE, _METRICS, _SOURCE, TRIALS_FILE, FINETUNE_FILE)),
     ):
         path.unlink(missing_ok=True)
 

@@ -1,5 +1,5 @@
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 from torch import Tensor, nn
@@ -16,6 +16,9 @@ class Network(nn.Module):
 
     quantised_modules: ClassVar[tuple[str, ...]] = ("",)
     """The submodules whose matrix products run in INT8. The empty name is the whole network."""
+
+    quantisation: ClassVar[Literal["static", "weights"]] = "static"
+    """`weights` is the more exact, and the slower on small models. It takes in the whole network."""
 
     preset: ClassVar[Mapping[str, Any]] = {}
     """This model's defaults, shaped like a config file, which lies over them."""

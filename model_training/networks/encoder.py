@@ -27,11 +27,12 @@ class Attention(nn.Module):
         self.project = nn.Linear(config.width, 3 * config.width)
         self.merge = nn.Linear(config.width, config.width)
 
-    def forward(self, steps: Tensor, bias: Tensor | None) -> Tensor:
-        """`bias` is added to the scores, [B, heads, queries, keys]."""
+    def forward(self, steps: Tensor, bias: Tensor | None, wanted: slice) -> Tensor:
+        """`bias` is added to the scores, [B, heads, queries, keys]. Only the `wanted` steps are queries."""
         queries, keys, values = (
             part.unflatten(2, (self.heads, -1)).transpose(1, 2) for part in self.project(steps).chunk(3, 2)
         )
+        queries, bias = queries[:, :, wanted], None if bias is None else bias[:, :, wanted]
         mixed = functional.scaled_dot_product_attention(queries, keys, values, bias, self.dropout * self.training)
         merged: Tensor = self.merge(mixed.transpose(1, 2).flatten(2))
         return merged
@@ -51,15 +52,15 @@ class EncoderLayer(nn.Module):
         self.norms = nn.ModuleList(nn.LayerNorm(config.width) for _ in range(2))
         self.dropout = nn.Dropout(config.dropout)
 
-    def forward(self, steps: Tensor, bias: Tensor | None, positions: Tensor | None) -> Tensor:
-        sublayers = (lambda inputs: self.attention(inputs, bias), self.feed_forward)
+    def forward(self, steps: Tensor, bias: Tensor | None, positions: Tensor | None, wanted: slice) -> Tensor:
+        sublayers = (lambda inputs: self.attention(inputs, bias, wanted), self.feed_forward)
         for sublayer, norm in zip(sublayers, self.norms, strict=True):
             if self.norms_first:
-                steps = steps + self.dropout(sublayer(norm(steps)))
+                steps = steps[:, wanted] + self.dropout(sublayer(norm(steps)))
             else:
-                steps = norm(steps + self.dropout(sublayer(steps)))
+                steps = norm(steps[:, wanted] + self.dropout(sublayer(steps)))
             if positions is not None:
-                steps = steps + positions
+                steps = steps + positions[wanted]
         return steps
 
 
@@ -68,10 +69,12 @@ class Encoder(nn.Module):
         super().__init__()
         self.layers = nn.ModuleList(EncoderLayer(config) for _ in range(config.layers))
         self.norm = nn.LayerNorm(config.width) if config.norm == "pre" else nn.Identity()
+        self.read_out = slice(-1, None) if config.readout == "last" else slice(None)
 
     def forward(self, steps: Tensor, bias: Tensor | None = None, positions: Tensor | None = None) -> Tensor:
-        """[B, context, width] to the same. `positions` are added after each sublayer."""
+        """[B, context, width] to the steps that are read out. `positions` are added after each sublayer."""
         for layer in self.layers:
-            steps = layer(steps, bias, positions)
+            # The last layer skips the steps that nothing reads.
+            steps = layer(steps, bias, positions, self.read_out if layer is self.layers[-1] else slice(None))
         encoded: Tensor = self.norm(steps)
         return encoded

@@ -36,19 +36,18 @@ class SequenceNetwork(Network):
 
     def __init__(self, spec: ModelSpec, config: TrainConfig, head_hidden: int | None = None) -> None:
         super().__init__(spec, config)
-        self.readout = config.network.readout
         self.features = StepFeatures(spec, config.features)
         self.positions = position_table(spec.context, config.network)
         self.encoder = Encoder(config.network)
         self.head = Head(spec, config, head_hidden)
 
     def encode(self, steps: Tensor) -> Tensor:
-        """[B, context, features] to [B, context, width]"""
+        """[B, context, features] to [B, steps that are read out, width]"""
         raise NotImplementedError
 
     def forward(self, history: Tensor, coverage: Tensor, calendar: Tensor, covariates: Tensor) -> Tensor:
         steps = self.encode(self.features(history, calendar, covariates))
-        output: Tensor = self.head(steps[:, -1] if self.readout == "last" else steps.mean(1), calendar, covariates)
+        output: Tensor = self.head(steps.mean(1), calendar, covariates)
         return output
 
     def start_from(self, train: list[Batch], validation: list[Batch]) -> None:

@@ -48,6 +48,6 @@ class TransformerBiGru(SequenceNetwork):
 
     def encode(self, steps: Tensor) -> Tensor:
         steps = self.embed(steps) + self.positions
-        branches = [self.encoder(steps), *([self.gru(steps)[0]] if self.gru else [])]
+        branches = [self.encoder(steps), *([self.gru(steps)[0][:, self.encoder.read_out]] if self.gru else [])]
         fused: Tensor = self.fuse(torch.cat(branches, 2))
         return fused

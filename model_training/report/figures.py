@@ -5,6 +5,8 @@ from collections.abc import Callable
 from functools import cache
 
 import matplotlib as mpl
+from matplotlib.axes import Axes
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, num2date
 from matplotlib.figure import Figure
 from matplotlib.font_manager import fontManager
 from noto_cjk_sans_jp_regular import FONT_PATH
@@ -25,13 +27,23 @@ def to_png(draw: Callable[[Figure], None], width: float = 5.5, height: float = 3
         "axes.titlelocation": "left",
         "grid.color": "#eceef1",
         "legend.frameon": False,
-        "date.converter": "concise",
     }
     with mpl.rc_context(style):  # type: ignore[arg-type]
         figure, content = Figure((width, height), dpi=150, layout="constrained"), io.BytesIO()
         draw(figure)
         figure.savefig(content, format="png")
     return content.getvalue()
+
+
+def label_times(axes: Axes, zone: str) -> None:
+    """Every day is named with its month, and the axis with the dates it spans."""
+    ticks = ["%Y", "%b %Y", "%d %b", "%H:%M", "%H:%M", "%H:%M:%S"]
+    firsts = ["%Y", "%b %Y", "%d %b", "%d %b", "%H:%M", "%H:%M"]
+    locator = AutoDateLocator()
+    axes.xaxis.set_major_locator(locator)
+    axes.xaxis.set_major_formatter(ConciseDateFormatter(locator, None, ticks, zero_formats=firsts, show_offset=False))
+    days = dict.fromkeys(f"{num2date(edge):%Y-%m-%d}" for edge in axes.dataLim.intervalx)
+    axes.set_xlabel(" to ".join(days) + (f" ({zone})" if zone != "UTC" else ""))
 
 
 @cache

@@ -46,11 +46,11 @@ def sections(run: Run) -> list[Section]:
         for index, (name, own) in enumerate(tables.by_target(scores, spec.targets).items()):
             shown = {"Scores, beside seasonal naive": tables.score_table(tables.beside_naive(own))}
             if len(own[part].by_series) > 1:
-                shown[f"The series with the largest errors in the {part} part"] = tables.series_table(own[part])[
-                    : _SERIES_SHOWN + 1
-                ]
+                worst = tables.series_table(own[part])[: _SERIES_SHOWN + 1]
+                shown[f"The series with the largest errors in the {part} part"] = worst
             found.append(Section(name, _verdict(own[part], part), list(target_pictures(run, index, name, own)), shown))
-    return [*found, Section("Training", _course(run), list(training_pictures(run)), {})]
+    shown = {"How the data was split": tables.parts_table(run.parts)}
+    return [*found, Section("Training", _course(run), list(training_pictures(run)), shown)]
 
 
 def render(run: Run, shown: list[Section], source: Source) -> str:

@@ -16,7 +16,7 @@ from model_training.batches import to_tensors
 from model_training.evaluation import ClassScores, Mae, Scores
 from model_training.history import History
 from model_training.networks.lstm_transformer import LstmTransformer
-from model_training.report.figures import ACTUAL, MODEL, YARDSTICK, to_png
+from model_training.report.figures import ACTUAL, MODEL, YARDSTICK, label_times, to_png
 from model_training.splits import Part
 from model_training.training import Run
 
@@ -68,14 +68,20 @@ def _end_to_end(part: Part) -> Part:
 
 def _forecasts(backtest: Backtest, name: str, part: str, figure: Figure) -> None:
     axes, spec, ids = figure.subplots(), backtest.spec, backtest.part.panel.series_ids
-    times = backtest.wall_times().ravel().astype("datetime64[us]")
-    low, high = (backtest.output[:, 0, LEVELS.index(level)].ravel() for level in (0.1, 0.9))
-    axes.plot(times, backtest.actual.ravel(), color=ACTUAL, linewidth=1.1, label="actual")
-    axes.plot(times, backtest.point.ravel(), color=MODEL, linewidth=1.3, label="forecast")
+    wall, leads = backtest.wall_times().ravel(), backtest.actual.shape[2]
+    # A line breaks where a forecast is missing.
+    origins = backtest.part.panel.axis[backtest.part.origins]
+    breaks = leads * (1 + np.flatnonzero(np.diff(origins) > leads * spec.step.width))
+    times = np.insert(wall, breaks, wall[breaks]).astype("datetime64[us]")
+    band = (backtest.output[:, 0, LEVELS.index(level)] for level in (0.1, 0.9))
+    actual, point, low, high = (np.insert(line, breaks, np.nan) for line in (backtest.actual, backtest.point, *band))
+    axes.plot(times, actual, ".-", color=ACTUAL, linewidth=1.1, markersize=1.5, label="actual")
+    axes.plot(times, point, ".-", color=MODEL, linewidth=1.3, markersize=1.5, label="forecast")
     axes.fill_between(times, low, high, color=MODEL, alpha=0.15, linewidth=0, label="80% band")
     issued = f"{spec.horizon} steps ahead" if spec.last_step_only else f"issued every {spec.horizon} steps"
     series = f", series {ids[backtest.series[0]]}" if ids[1:] else ""
     axes.set(title=f"Forecast against actual at the end of the {part} part{series} ({issued})", ylabel=name)
+    label_times(axes, spec.zone)
     figure.legend(loc="outside lower center", ncols=3)
 
 
@@ -139,7 +145,7 @@ def _loss(history: History, loss: str, figure: Figure) -> None:
     axes.plot(steps, [one.train_loss or np.nan for one in taken], ".-", color=YARDSTICK, label="training")
     axes.plot(steps, [one.loss for one in taken], ".-", color=MODEL, label="validation")
     axes.plot(history.best.step, history.best.loss, "o", color=ACTUAL, fillstyle="none", markersize=9, label="kept")
-    axes.set(title="Loss during training", xlabel="step", ylabel=loss)
+    axes.set(title="Loss during training", xlabel="step", ylabel=f"{loss} loss")
     figure.legend(loc="outside lower center", ncols=3)
 
 
@@ -151,5 +157,6 @@ def _gate_weights(network: LstmTransformer, part: Part, figure: Figure) -> None:
     axes.plot(steps, weights.mean(axis=0), color=MODEL, label="mean")
     low, high = np.quantile(weights, (0.1, 0.9), axis=0)
     axes.fill_between(steps, low, high, color=MODEL, alpha=0.15, linewidth=0, label="80% of windows")
+    axes.axhline(1 / len(steps), color=ACTUAL, linewidth=0.8, linestyle="--", label="equal weights")
     axes.set(title="Weights of the gated fusion", xlabel="steps from the origin", ylabel="weight")
-    figure.legend(loc="outside lower center", ncols=2)
+    figure.legend(loc="outside lower center", ncols=3)

@@ -3,7 +3,11 @@
 from collections.abc import Mapping
 from typing import TypeAlias
 
+import numpy as np
+
+from forecast_core.clock import to_datetime, to_wall
 from model_training.evaluation import HIDDEN_SHARE, ClassScores, Errors, Scores
+from model_training.splits import Parts
 
 Cell: TypeAlias = str | float | None
 Rows: TypeAlias = list[list[Cell]]
@@ -60,6 +64,19 @@ def series_table(scores: Scores) -> Rows:
     ranked = sorted(scores.by_series.items(), key=lambda item: -item[1].model)
     rows: Rows = [[name, mae.model, mae.seasonal_naive] for name, mae in ranked]
     return [["series", "MAE", "seasonal naive MAE"], *rows]
+
+
+def parts_table(parts: Parts) -> Rows:
+    """The first and last reading of each part, in local time."""
+    panel, spec = parts.train.panel, parts.train.panel.spec
+    rows: Rows = [["part", "from", "to", "readings", "windows"]]
+    for number, (name, part) in enumerate(parts._asdict().items()):
+        if len(axis := panel.axis[parts.of_readings() == number]):
+            edges = to_wall(spec.step.from_axis(np.array([axis.min(), axis.max()]), spec.zone), spec.zone)
+            rows.append(
+                [name, *(f"{to_datetime(edge):%Y-%m-%d %H:%M}" for edge in edges.tolist()), len(axis), len(part)]
+            )
+    return rows
 
 
 def as_strings(rows: Rows) -> list[list[str]]:

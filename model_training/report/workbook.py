@@ -90,7 +90,7 @@ def _processed(run: Run, table: SeriesTable) -> Sheet:
     columns = spec.targets[0] if spec.targets else "class number", *spec.feature_names
     yield "series", "time", "part", *columns
     times = _dates(to_wall(spec.step.from_axis(panel.axis, spec.zone), spec.zone))
-    parts = np.searchsorted([part.end for part in run.parts], panel.axis)
+    parts = run.parts.of_readings()
     for series, time, part, cells in zip(panel.series, times, parts, panel.cells[:, panel.positions].T, strict=True):
         named = zip(columns, cells.tolist(), strict=True)
         values = [table.categories.get(name, {}).get(cell, cell) for name, cell in named]

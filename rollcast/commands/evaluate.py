@@ -1,4 +1,5 @@
 from argparse import Namespace
+from dataclasses import replace
 
 import orjson
 
@@ -7,6 +8,7 @@ from forecast_core.errors import RollcastError
 from model_training.backtest import Backtest
 from model_training.evaluation import ClassScores, score
 from model_training.panel import Panel
+from model_training.planning import baseline_alone
 from model_training.report import tables
 from model_training.splits import Part, just_before, period, whole
 from rollcast.file_input import forecaster_for, load_for
@@ -31,7 +33,8 @@ def run(args: Namespace) -> None:
 
     scores = {"model": score(Backtest.of(part, forecaster.network), part.end)}
     if not spec.classes:
-        scores["baseline"] = score(Backtest.of(part, None), part.end)
+        same_windows = replace(part, panel=Panel.build(reading.table, baseline_alone(spec)))
+        scores["baseline"] = score(Backtest.of(same_windows, None), part.end)
     if args.json:
         print(orjson.dumps({name: one.model_dump() for name, one in scores.items()}).decode())
     elif isinstance(model := scores["model"], ClassScores):

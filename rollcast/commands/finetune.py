@@ -1,18 +1,27 @@
 from argparse import Namespace
+from dataclasses import replace
+from pathlib import Path
 
+import orjson
 from filelock import FileLock, Timeout
 
+from forecast_core.bundle import open_bundle
 from forecast_core.errors import RollcastError
-from forecast_core.folders import require_free_or_ours
+from forecast_core.folders import require_free_or_ours, write_atomically
 from forecast_core.manifest import MANIFEST_FILE
+from forecast_core.spec import ModelSpec
+from forecast_core.table import SeriesTable
+from forecast_core.windows import Predictor
 from model_training.checkpoint import RUN_FILE, Checkpoint
 from model_training.evaluation import score
 from model_training.finetuning import finetune
 from model_training.report.tables import as_strings, score_table
 from onnx_export.export import export
 from rollcast.file_input import load_for, require_same_step
-from rollcast.run_folder import remove_report
+from rollcast.run_folder import FINETUNE_FILE, read_config, remove_report
 from rollcast.terminal import aligned
+
+LOCK_FILE = ".finetune.lock"
 
 
 def run(args: Namespace) -> None:
@@ -20,26 +29,56 @@ def run(args: Namespace) -> None:
     if args.publish:
         require_free_or_ours(args.publish, MANIFEST_FILE, "bundle")
     out = args.out.resolve()
+    # Inside the run if there is one: it may be a volume, under a folder that cannot be written.
+    lock = out / LOCK_FILE if (out / RUN_FILE).exists() else out.with_name(f".{out.name}{LOCK_FILE}")
     try:
-        with FileLock(out.with_name(f".{out.name}.lock"), blocking=False):
+        with FileLock(lock, blocking=False):
             _update(args)
     except Timeout:
         raise RollcastError(f"another `rollcast finetune` is writing {args.out}: let it finish") from None
 
 
 def _update(args: Namespace) -> None:
-    current = Checkpoint.load(args.run)
-    reading = load_for(args, current.spec, current.file_options)
-    require_same_step(reading, current.file_options)
-    comparison = finetune(current, reading.table)
-    backtests = {"current": comparison.current, "candidate": comparison.candidate}
-    print(aligned(as_strings(score_table({name: score(one, one.part.end) for name, one in backtests.items()}))))
-    if comparison.gain <= 0:
+    current, table = _read(args)
+    published = _published(args.publish, current.spec) if args.publish else None
+    comparison = finetune(current, table, published)
+    backtests = comparison.rivals | {"candidate": comparison.candidate}
+    scores = {name: score(backtest, backtest.part.end) for name, backtest in backtests.items()}
+    print(aligned(as_strings(score_table(scores))))
+    if not comparison.is_better:
         print("The candidate is no better on the newest data, so nothing was written.")
         return
     # Export comes first: a candidate that it refuses must not replace the run either.
     if args.publish:
         print(f"Published version {export(comparison.checkpoint, args.publish).version} to {args.publish}")
     comparison.checkpoint.save(args.out)
-    remove_report(args.out)
+    if not args.out.samefile(args.run):
+        remove_report(args.out)
+    record = {"gain": comparison.gain} | {name: one.model_dump() for name, one in scores.items()}
+    write_atomically(args.out / FINETUNE_FILE, orjson.dumps(record, option=orjson.OPT_INDENT_2))
     print(f"The candidate's error is {comparison.gain:.1%} lower on the newest data: saved it to {args.out}")
+
+
+def _read(args: Namespace) -> tuple[Checkpoint, SeriesTable]:
+    run, given = Checkpoint.load(args.run), read_config(args)
+    # The run may have been trained on a GPU that this machine lacks.
+    changes = {"device": given.device, "finetune": given.finetune.model_dump(exclude_unset=True)}
+    run = replace(run, config=run.config.under(changes))
+    reading = load_for(args, run.spec, run.file_options)
+    require_same_step(reading, run.file_options)
+    if (zone := reading.options.timezone) and not run.file_options.timezone:
+        options = run.file_options.model_copy(update={"timezone": zone})
+        run = replace(run, spec=run.spec.replacing(zone=zone), file_options=options)
+    return run, reading.table
+
+
+def _published(folder: Path, spec: ModelSpec) -> Predictor | None:
+    if not (folder / MANIFEST_FILE).exists():
+        return None
+    forecaster = open_bundle(folder, "cpu", "fp32").forecaster
+    if forecaster.spec.replacing(zone=spec.zone) != spec:
+        raise RollcastError(
+            f"{folder} holds another model than this run's, so the two cannot be compared: "
+            "fine-tune the run that it was exported from, or `rollcast export` this run onto it first"
+        )
+    return forecaster.network

@@ -1,0 +1,51 @@
+import json
+import pickle
+
+import numpy as np
+import pytest
+
+from forecast_core.errors import RollcastError
+from forecast_core.folders import checksum
+from model_training.backtest import Backtest
+from model_training.batches import TorchPredictor
+from model_training.checkpoint import RUN_FILE, Checkpoint
+from tests.model_training.tiny import Marker, trained
+
+
+@pytest.fixture
+def run(tmp_path):
+    run = trained("lstm-transformer", features={"wavelet": "haar"})
+    run.checkpoint.save(tmp_path)
+    return run
+
+
+def test_a_loaded_checkpoint_forecasts_as_the_saved_one_did(run, tmp_path):
+    loaded = Checkpoint.load(tmp_path)
+    assert (loaded.spec, loaded.config) == (run.checkpoint.spec, run.checkpoint.config)
+    again = Backtest.of(run.backtests["test"].part, TorchPredictor(loaded.trained.network))
+    np.testing.assert_array_equal(again.output, run.backtests["test"].output)
+
+
+def test_saving_over_a_run_leaves_none_of_its_weights_behind(run, tmp_path):
+    trained(seed=1).checkpoint.save(tmp_path)
+    assert len(list(tmp_path.glob("weights.*"))) == 1
+    assert Checkpoint.load(tmp_path).config.seed == 1
+
+
+def test_damaged_weights_are_refused(run, tmp_path):
+    [weights] = tmp_path.glob("weights.*")
+    weights.write_bytes(weights.read_bytes()[:-1])
+    with pytest.raises(RollcastError, match="damaged: copy the whole run again"):
+        Checkpoint.load(tmp_path)
+
+
+@pytest.mark.parametrize("stem", ["weights", "train_windows"])
+def test_a_pickle_in_a_checkpoint_is_refused_and_never_run(run, tmp_path, stem):
+    [file] = tmp_path.glob(f"{stem}.*")
+    file.write_bytes(pickle.dumps(Marker(tmp_path / "ran")))
+    record = json.loads((tmp_path / RUN_FILE).read_text())
+    record["checksums"][file.name] = checksum(file.read_bytes())
+    (tmp_path / RUN_FILE).write_text(json.dumps(record))
+    with pytest.raises(RollcastError, match="train again"):
+        Checkpoint.load(tmp_path)
+    assert not (tmp_path / "ran").exists()

@@ -1,0 +1,85 @@
+"""The report's scores, against plain arithmetic."""
+
+import numpy as np
+import pytest
+
+from forecast_core import scores
+from forecast_core.file_options import FileOptions
+from forecast_core.steps import Step
+from forecast_core.table import Series, SeriesTable
+from model_training.backtest import Backtest
+from model_training.evaluation import evaluate, score
+from tests.model_training.tiny import table_of, trained, untrained
+from tests.series import daily_wave, hourly
+
+ACTUAL, POINT = np.array([2, 0, 10, np.nan]), np.array([1.0, 2, 14, 99])
+
+
+@pytest.mark.parametrize(
+    ("measure", "expected"),
+    [
+        (scores.mae, 7 / 3),
+        (scores.rmse, 7**0.5),
+        (scores.mape, 45),
+        (scores.smape, 200 * (1 / 3 + 1 + 1 / 6) / 3),
+        (scores.r2, 1 - 21 / 56),
+        (lambda actual, point: scores.error_percentile(actual, point, 90), 3.6),
+        (lambda actual, point: scores.direction_accuracy(actual, point, np.array(1.5)), 1 / 3),
+    ],
+)
+def test_a_score_equals_its_formula_and_skips_missing_actuals(measure, expected):
+    assert measure(ACTUAL, POINT) == pytest.approx(expected)
+
+
+def test_band_scores_equal_their_formulas():
+    quantiles = np.array([0.0, 1, 2, 3, 4, 5, 6])[:, None] * np.ones(4)
+    assert scores.coverage(ACTUAL, quantiles) == pytest.approx(1 / 3)
+    losses = [0.1, 0.5, 0.3], [0.9, 1.5, 0.5], [0.9, 3.5, 4.5]
+    assert scores.pinball(ACTUAL, quantiles) == pytest.approx(np.mean(losses))
+
+
+def test_class_scores_equal_their_formulas():
+    labels = np.arange(400) % 4 % 3 * 1.0
+    options = FileOptions(target=("label",), feature=("light",))
+    parts = untrained(table=table_of(labels, light=labels), options=options, task="classify", horizon=0)[1]
+    found = evaluate(parts.test, lambda inputs: np.tile(np.float32([0.5, 0.2, 0.3]), (len(inputs.history), 1)))
+    assert found.confusion == [[30, 0, 0], [15, 0, 0], [15, 0, 0]]
+    assert (found.accuracy, found.macro_f1, found.weighted_f1) == pytest.approx((0.5, 2 / 9, 1 / 3))
+
+
+def test_seasonal_naive_and_mase_equal_a_plain_loop():
+    values = daily_wave(400, noise=2)
+    parts = untrained(table=table_of(values))[1]
+    found = score(Backtest.of(parts.test, None), parts.train.end)
+    errors = np.abs([values[at : at + 6] - values[at - 24 : at - 18] for at in range(340, 395)])
+    assert found.seasonal_naive.mae == pytest.approx(errors.mean())
+    assert [mae.seasonal_naive for mae in found.by_step.values()] == pytest.approx(errors.mean(axis=0))
+    assert found.mase == pytest.approx(found.mae / np.abs(values[24:280] - values[:256]).mean())
+
+
+def test_errors_are_broken_down_by_series_and_local_hour():
+    calm = daily_wave(400, noise=0)
+    wild = calm + 100 * np.random.default_rng(0).random(400) * (np.arange(400) % 24 == 5)
+    table = SeriesTable({"calm": Series(hourly(calm)), "wild": Series(hourly(wild))}, Step.parse("1h"))
+    found = evaluate(untrained(table=table, options=FileOptions(timezone="Asia/Tokyo"))[1].test, None)
+    assert [name for name, mae in found.by_series.items() if mae.seasonal_naive > 1e-9] == ["wild"]
+    assert [hour for hour, mae in found.by_hour.items() if mae.seasonal_naive > 1e-9] == ["14"]
+
+
+def test_each_target_is_scored_in_its_own_units():
+    table = table_of(big=1000 * daily_wave(400))
+    by_target = trained("transformer-bigru", table, FileOptions(target=("value", "big"))).scores["test"].by_target
+    assert by_target["big"].seasonal_naive.mae == pytest.approx(1000 * by_target["value"].seasonal_naive.mae)
+
+
+def test_hiding_inputs_changes_the_forecasts_and_not_the_actuals():
+    part = untrained()[1].test
+    whole, hidden = Backtest.of(part, None), Backtest.of(part, None, 0.05)
+    np.testing.assert_array_equal(whole.actual, hidden.actual)
+    assert score(whole, part.end, hidden).mae_with_hidden_inputs == scores.mae(whole.actual, hidden.point)
+    assert (whole.point != hidden.point).any()
+
+
+def test_an_all_zero_series_has_no_mape_and_counts_its_zeros():
+    found = trained(table=table_of(np.zeros(400))).scores["test"]
+    assert (found.mape, found.mase, found.zeros_left_out) == (None, None, 55 * 6)
