@@ -82,7 +82,7 @@ const tiles = (scores) => [
 ];
 
 function whatIsScored({ scored, leads: [first, last] }) {
-  if (!scored) return "Live scores appear once the actuals for this forecast arrive.";
+  if (!scored) return "Live scores appear as actuals arrive, once there is a season of history to compare with.";
   const leads = `${first === last ? first : `${first} to ${last}`} ${last === 1 ? "step" : "steps"}`;
   return `${number(scored)} scored so far, against the forecasts issued ${leads} earlier.`;
 }

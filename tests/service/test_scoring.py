@@ -20,8 +20,12 @@ def service(request, tmp_path_factory):
 
 
 def send(service, series_id, values, first):
-    """Returns the forecast that follows, once it is saved: scores are saved behind the reply."""
     push(service, observations(series_id, values, start=START + first * HOUR))
+    return saved_forecast(service, series_id)
+
+
+def saved_forecast(service, series_id):
+    """Forecasts and their scores are saved behind the reply, so this waits until the cache answers."""
     get(service, "forecast", series_id)
 
     def from_the_cache():
@@ -78,6 +82,14 @@ def test_history_alone_is_not_scored(service):
     scores = get(service, "scores", "new")
     assert (scores["scored"], scores["mae"], scores["skill"], scores["anomalous"]) == (0, None, None, False)
     assert service.http.get("/scores/never-sent").status_code == 404
+
+
+def test_scoring_starts_when_seasonal_naive_has_a_reading_to_repeat(service):
+    values = daily_wave(SEASON + 2)
+    send(service, "young", values[: SEASON - 3], 0)
+    send(service, "young", values[SEASON - 3 :], SEASON - 3)
+    scores = get(service, "scores", "young")
+    assert (scores["scored"], scores["seasonal_naive_mae"]) == (2, pytest.approx(abs(values[-2:] - values[:2]).mean()))
 
 
 def test_resent_and_corrected_points_are_not_counted_twice(service):
@@ -160,6 +172,23 @@ def test_the_sweep_scores_series_that_nobody_asks_about_once_across_replicas(ser
     wait_for(lambda: total("scored_steps_total") >= 3 * len(ids))
     assert {get(replica, "scores", name)["scored"] for replica in replicas for name in ids} == {3}
     assert total("scored_steps_total") == 3 * len(ids)
+
+
+def test_a_step_of_finer_points_is_scored_once_it_is_whole(serve):
+    service = serve("--step", "1h", "--aggregate", "sum")
+    quarters, first = np.repeat(daily_wave(102), 4), 400
+
+    def scored_after(start, end):
+        push(service, observations("a", quarters[start:end], start=START + start * 900, step=900))
+        saved_forecast(service, "a")
+        return get(service, "scores", "a")
+
+    scored_after(0, first)
+    expected = get(service, "forecast", "a")["forecast"]["value"][0]
+    half = scored_after(first, first + 2)
+    assert (half["scored"], half["anomalous"]) == (0, False)
+    whole = scored_after(first + 2, first + 5)
+    assert (whole["scored"], whole["mae"]) == (1, pytest.approx(abs(4 * quarters[first] - expected), rel=1e-3))
 
 
 def test_scoring_can_be_switched_off(serve):
