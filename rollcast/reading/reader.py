@@ -69,16 +69,20 @@ class Reading:
         return "\n".join(lines + [f"Note: {note}" for note in self.notes])
 
 
-def read_file(path: Path, options: FileOptions, *, text_target: bool = False) -> Reading:
-    """Reads any supported file. With `text_target`, as for a classifier, the target may be a category."""
-    return read_series(read_rows(path, options), text_target=text_target)
+def read_file(path: Path, options: FileOptions, *, text_target: bool = False, stand_in: bool = False) -> Reading:
+    """Reads any supported file. With `text_target`, as for a classifier, the target may be a category.
+
+    With `stand_in` the target is a feature in a missing label's place, and is read as one.
+    """
+    return read_series(read_rows(path, options), text_target=text_target, stand_in=stand_in)
 
 
-def read_series(rows: Rows, *, text_target: bool = False) -> Reading:
+def read_series(rows: Rows, *, text_target: bool = False, stand_in: bool = False) -> Reading:
     notes = list(rows.notes)
     options = with_target(rows.cells, rows.time_columns, rows.options, notes, text_target=text_target)
     columns = {
-        name: _read_column(rows, name, notes, may_be_text=text_target, is_label=text_target) for name in options.target
+        name: _read_column(rows, name, notes, may_be_text=text_target, is_label=text_target and not stand_in)
+        for name in options.target
     } | {name: _read_column(rows, name, notes, may_be_text=True) for name in (*options.feature, *options.known)}
 
     series = _gather(columns, options, rows.ids)
