@@ -30,7 +30,7 @@ from_conda_forge() {
 # conda-forge goes first, since it needs no root and starts no system service.
 from_conda_forge $(missing redis-server=redis-server docker-compose=docker-compose kustomize=kustomize)
 from_brew $(missing redis-server=redis promtool=prometheus wrk=wrk docker-compose=docker-compose kustomize=kustomize)
-from_apt $(missing redis-server=redis-server promtool=prometheus chromium=chromium wrk=wrk)
+from_apt $(missing redis-server=redis-server promtool=prometheus chromium=chromium curl=curl wrk=wrk)
 
 has redis-server || {
     echo "The tests need redis-server 7 or newer. Install it with your package manager, then run this again." >&2

@@ -40,7 +40,8 @@ class RedisLink:
             parts = urlsplit(url)
             address = f"Redis at {parts.hostname or parts.path}:{parts.port or 6379}"
             pool = BlockingConnectionPool.from_url(url, max_connections=32, socket_read_size=2**20, **options)
-        except ValueError:  # its message may quote the password
+            pool.make_connection()
+        except (ValueError, TypeError):  # its message may quote the password
             raise RollcastError(
                 "cannot read the Redis URL: write it like redis://:password@host:6379/0, or rediss:// for TLS, "
                 "with any special character in the password percent-encoded"
