@@ -108,6 +108,7 @@ services:
         condition: service_healthy
     restart: unless-stopped
 
+  # It has no login, so it publishes no port. Grafana shows its data and its alerts.
   prometheus:
     <<: *confined
     image: prom/prometheus:v3.5.1
@@ -115,9 +116,7 @@ services:
       - --config.file=/etc/prometheus/prometheus.yaml
       - --storage.tsdb.path=/prometheus
       - --log.level=warn
-      - --web.cors.origin=none # by default any site's page may read it
-    ports:
-      - 127.0.0.1:${PROMETHEUS_PORT:-9090}:9090
+      - --web.cors.origin=none # or, once a port is published, any site's page may read it
     volumes:
       - ./deploy/prometheus:/etc/prometheus:ro
       - read-key:/secrets/read:ro

@@ -21,6 +21,7 @@ SAMPLE = Path(__file__).parent / "sample" / "bikes.csv"
 SERIES_ID = "bikes"
 SECONDS_PER_POINT = 1.0
 _REPLAYED_POINTS = 1200  # within the test part, which the model has not seen
+_SENT_AHEAD = 2 * clock.DAY  # past the horizon, since the sample lacks some hours
 
 
 def make_bundle(folder: Path) -> None:
@@ -52,11 +53,11 @@ def replay(client: Client) -> Iterator[None]:
         sent_until = int(values["time"][first - DEFAULT_BUFFER])
         known_until = sent_until
         for time in values["time"][first:].tolist():
-            ahead = _between(temperatures, known_until, time + clock.DAY)
+            ahead = _between(temperatures, known_until, time + _SENT_AHEAD)
             client.push_many(
                 to_observations(SERIES_ID, Series(_between(values, sent_until, time), {"temperature": ahead}), {})
             )
-            sent_until, known_until = time, time + clock.DAY
+            sent_until, known_until = time, time + _SENT_AHEAD
             yield
 
 

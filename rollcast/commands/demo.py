@@ -19,19 +19,26 @@ _START_SECONDS = 60
 
 def run(args: Namespace) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the service and its files go too
-    with contextlib.suppress(KeyboardInterrupt), tempfile.TemporaryDirectory("-rollcast-demo") as folder:
-        if args.bundle_only:
-            demo.make_bundle(args.bundle_only)
-        elif args.feed_only:
+    if args.bundle_only:
+        demo.make_bundle(args.bundle_only)
+        return
+    with contextlib.suppress(KeyboardInterrupt):  # the way that a feed ends
+        if args.feed_only:
             with Client(args.feed_only, retries=10) as client:
-                for _ in demo.replay(client):
-                    time.sleep(demo.SECONDS_PER_POINT)
+                _pace(demo.replay(client))
         else:
-            _run_whole(Path(folder), args.port)
+            with tempfile.TemporaryDirectory("-rollcast-demo") as folder:
+                _run_whole(Path(folder), args.port)
+
+
+def _pace(feed: Iterator[None]) -> None:
+    for _ in feed:
+        time.sleep(demo.SECONDS_PER_POINT)
 
 
 def _run_whole(folder: Path, port: int) -> None:
     url = f"http://127.0.0.1:{port}"
+    os.environ["no_proxy"] = "127.0.0.1"  # a proxy could not reach the service
     require_free_port("127.0.0.1", port)
     demo.make_bundle(folder / demo.SERIES_ID)
     with _serving(folder, port) as service, Client(url) as client:
@@ -46,13 +53,12 @@ def _run_whole(folder: Path, port: int) -> None:
             "Ctrl-C stops it.",
             flush=True,
         )
-        for _ in feed:
-            time.sleep(demo.SECONDS_PER_POINT)
+        _pace(feed)
 
 
 @contextlib.contextmanager
 def _serving(folder: Path, port: int) -> Iterator["subprocess.Popen[bytes]"]:
-    """In a process of its own, as in production, and with none of the user's settings: their Redis is not the demo's."""
+    """In a process of its own, and with none of the user's settings: their Redis is not the demo's."""
     command = [sys.executable, "-m", "rollcast", "serve", folder / demo.SERIES_ID, "--data", folder / "data"]
     environment = {name: value for name, value in os.environ.items() if not name.upper().startswith("ROLLCAST_")}
     with subprocess.Popen([*map(str, command), "--port", str(port)], env=environment) as service:

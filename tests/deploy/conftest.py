@@ -4,7 +4,11 @@ import subprocess
 
 import pytest
 
+from forecast_core.file_options import FileOptions
+from forecast_core.steps import Step
+from forecast_core.table import Series, SeriesTable
 from tests.deploy.containers import ROOT
+from tests.series import daily_wave, hourly
 
 
 @pytest.fixture(scope="session")
@@ -19,3 +23,13 @@ def compose(program):
         return json.loads(printed.replace("$$", "$"))["services"]
 
     return resolve
+
+
+@pytest.fixture(scope="session")
+def barely_trained():
+    from model_training.config import TrainConfig
+    from model_training.training import train
+
+    table = SeriesTable({"a": Series(hourly(daily_wave(600)), {})}, Step.parse("1h"), {})
+    config = TrainConfig.model_validate({"horizon": 4, "context": 48, "fit": {"max_steps": 2, "validations": 1}})
+    return train(table, FileOptions(target=("value",)), config).checkpoint

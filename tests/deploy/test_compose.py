@@ -21,11 +21,11 @@ def mounts(service):
     return {mount["target"]: mount for mount in service["volumes"]}
 
 
-def test_ports_are_published_on_loopback_only_and_redis_not_at_all(services):
+def test_ports_are_published_on_loopback_only_and_each_asks_for_a_secret(services):
     published = {
         name: [port.get("host_ip") for port in one["ports"]] for name, one in services.items() if "ports" in one
     }
-    assert published == {name: ["127.0.0.1"] for name in ("rollcast", "prometheus", "grafana")}
+    assert published == {name: ["127.0.0.1"] for name in ("rollcast", "grafana")}
 
 
 def test_every_container_is_pinned_and_confined(services):
@@ -88,7 +88,7 @@ def test_grafana_is_provisioned_from_files_that_it_mounts(compose):
     home = Path(services["grafana"]["environment"]["GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH"])
     assert str(home.parent) == provider["options"]["path"]
     assert (sources[str(home.parent)] / home.name).is_file()
-    assert datasource["url"] == f"http://prometheus:{services['prometheus']['ports'][0]['target']}"
+    assert datasource["url"] == "http://prometheus:9090"
     prometheus = yaml.safe_load((ROOT / "deploy/prometheus/prometheus.yaml").read_text())
     assert datasource["jsonData"]["timeInterval"] == prometheus["global"]["scrape_interval"]
 

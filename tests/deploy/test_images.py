@@ -67,9 +67,7 @@ class Build:
 
 @pytest.fixture(scope="module")
 def build(tmp_path_factory):
-    root = tmp_path_factory.mktemp("image")
-    yield Build(root)
-    shutil.rmtree(root)  # half a gigabyte
+    return Build(tmp_path_factory.mktemp("image"))
 
 
 def test_hadolint_finds_no_fault(program):

@@ -20,11 +20,11 @@ def overlay(request):
 
 @pytest.fixture(scope="module")
 def resources(overlay, program, tmp_path_factory):
-    """By kind and name, built through a kustomization such as a user writes."""
+    """By kind and name. Past the base, they are built through the kustomization that the docs show."""
     folder = tmp_path_factory.mktemp("kustomize")
-    own = {"resources": [os.path.relpath(FOLDER / overlay, folder)]}
-    if overlay != "base":
-        own["components"] = [os.path.relpath(FOLDER / "finetune", folder)]
+    example = re.search(r"```yaml\n(.*?)```", (ROOT / "docs/deployment.md").read_text(), re.DOTALL)[1]
+    own = {"resources": ["../base"]} if overlay == "base" else yaml.safe_load(example.replace("models", overlay))
+    own["resources"] = [os.path.relpath(FOLDER / "mine" / path, folder) for path in own["resources"]]
     (folder / "kustomization.yaml").write_text(yaml.safe_dump(own))
     built = yaml.safe_load_all(subprocess.check_output([program("kustomize"), "build", folder]))
     return {(resource["kind"], resource["metadata"]["name"]): resource for resource in built}

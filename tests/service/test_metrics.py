@@ -90,6 +90,7 @@ def test_promtool_finds_no_fault_in_the_metrics(service, program):
 
 @pytest.mark.slow
 def test_with_two_workers_and_one_replaced_every_request_counts_once(serve, redis):
+    push(serve("--redis", redis.url), observations("a", [1]))  # so that each worker starts with a gauge of 1
     service = serve("--workers", 2, "--redis", redis.url)
     supervisor, written = psutil.Process(service.child.pid), []
 

@@ -1,6 +1,6 @@
-# Adds a daily update of one model to ../models or ../gpu.
-apiVersion: kustomize.config.k8s.io/v1alpha1
-kind: Component
+# A daily update of one model. List it beside ../models or ../gpu, whose volume it uses.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
 resources:
   - cronjob.yaml
 configMapGenerator:
