@@ -1,8 +1,10 @@
 """What every request passes: access, limits, error replies and timing. Lean routes end here; FastAPI gets the rest."""
 
 import asyncio
+import logging
 from collections.abc import Sequence
 from time import perf_counter
+from typing import TypeAlias
 
 import orjson
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -13,6 +15,11 @@ from service.access import Access, Headers
 from service.errors import TooLargeError, UnavailableError, headers_of, status_of
 from service.lean import Call, LeanRoute
 from service.state import Service
+
+log = logging.getLogger(__name__)
+
+Response: TypeAlias = tuple[int, list[tuple[bytes, bytes]], bytes]
+"""A status, headers and a body."""
 
 _PUBLIC_PATHS = frozenset({"/", "/healthz", "/readyz", "/docs", "/openapi.json"})
 _PUBLIC_PREFIX = "/static/"
@@ -32,47 +39,70 @@ class Gate:
         self._get_prefix = self._get.path.removesuffix("{series_id}")
         self._requests = self._bytes = 0
 
+    def lean_route(self, method: str, path: str) -> LeanRoute | None:
+        if method == "GET":
+            return self._get if path.startswith(self._get_prefix) else None
+        return self._posts.get(path) if method == "POST" else None
+
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        started, method, path, headers = perf_counter(), scope["method"], scope["path"], dict(scope["headers"])
-        service: Service = scope["state"]["service"]
-        is_get = method == "GET"
-        route = self._get if is_get and path.startswith(self._get_prefix) else None
-        if method == "POST":
-            route = self._posts.get(path)
+        service, path, headers = scope["state"]["service"], scope["path"], dict(scope["headers"])
+        if route := self.lean_route(scope["method"], path):
+            await _send(send, await self.answer(service, route, path, scope["query_string"], headers, receive))
+        else:
+            await self._pass_on(service, headers, scope, receive, send)
+        return None
+
+    async def answer(
+        self, service: Service, route: LeanRoute, path: str, query: bytes, headers: Headers, body: bytes | Receive
+    ) -> Response:
+        """A body that has yet to arrive is read only once the request is admitted."""
+        started, size = perf_counter(), 0
         self._requests += 1
-        if self._requests > service.most_requests:
-            service.most_requests = self._requests
-        size, body, advice = 0, None, []
         try:
-            if route or not (path in _PUBLIC_PATHS or path.startswith(_PUBLIC_PREFIX)):
-                self._access.check(headers, route.right if route else "read" if is_get else "write")
-            if self._requests > self._max_requests and path not in _ALWAYS_ADMITTED:
-                raise _overloaded()
-            if route is None:
-                status = await self._pass_on(scope, receive, send)
-            elif is_get:
-                call = Call(path[len(self._get_prefix) :], scope["query_string"], headers, b"")
-                status, body = await route.handle(service, call)
+            self._access.check(headers, route.right)
+            self._admit(service)
+            if route is self._get:
+                call = Call(path[len(self._get_prefix) :], query, headers, b"")
             else:
                 size = self._reserve(headers)
-                status, body = await route.handle(
-                    service, Call("", scope["query_string"], headers, await _read(receive))
-                )
-        except RollcastError as error:
-            status, body = status_of(error), orjson.dumps({"detail": str(error)})
-            advice = [(name.encode(), value.encode()) for name, value in headers_of(error).items()]
+                call = Call("", query, headers, body if isinstance(body, bytes) else await _read(body))
+            response = _response(*await route.handle(service, call))
+        except Exception as error:
+            response = _refusal(error)
         finally:
             self._requests -= 1
             self._bytes -= size
-        if body is not None:
-            reply_headers = [_JSON, (b"content-length", b"%d" % len(body)), *advice]
-            await send({"type": "http.response.start", "status": status, "headers": reply_headers if body else []})
-            await send({"type": "http.response.body", "body": body})
-        label = (route.method, route.path) if route else _label(scope)
-        service.metrics.request(*label, status).observe(perf_counter() - started)
-        return None
+        service.metrics.request(route.method, route.path, response[0]).observe(perf_counter() - started)
+        return response
+
+    async def _pass_on(self, service: Service, headers: Headers, scope: Scope, receive: Receive, send: Send) -> None:
+        started, path, status = perf_counter(), scope["path"], 500
+
+        async def watch(message: Message) -> None:
+            nonlocal status
+            status = message.get("status", status)
+            await send(message)
+
+        self._requests += 1
+        try:
+            if not (path in _PUBLIC_PATHS or path.startswith(_PUBLIC_PREFIX)):
+                self._access.check(headers, "read" if scope["method"] == "GET" else "write")
+            if path not in _ALWAYS_ADMITTED:
+                self._admit(service)
+            await self._app(scope, receive, watch)
+        except RollcastError as error:
+            await _send(watch, _refusal(error))
+        finally:
+            self._requests -= 1
+            service.metrics.request(*_label(scope), status).observe(perf_counter() - started)
+
+    def _admit(self, service: Service) -> None:
+        if self._requests > service.most_requests:
+            service.most_requests = self._requests
+        if self._requests > self._max_requests:
+            raise _overloaded()
 
     def _reserve(self, headers: Headers) -> int:
         size = int(headers.get(b"content-length", _CHUNKED_GUESS))
@@ -83,16 +113,23 @@ class Gate:
         self._bytes += size
         return size
 
-    async def _pass_on(self, scope: Scope, receive: Receive, send: Send) -> int:
-        status = 500
 
-        async def watch(message: Message) -> None:
-            nonlocal status
-            status = message.get("status", status)
-            await send(message)
+def _response(status: int, body: bytes) -> Response:
+    return status, [_JSON, (b"content-length", b"%d" % len(body))] if body else [], body
 
-        await self._app(scope, receive, watch)
-        return status
+
+def _refusal(error: Exception) -> Response:
+    if not isinstance(error, RollcastError):
+        log.error("a request failed", exc_info=error)
+        return _response(500, orjson.dumps({"detail": "the request failed: the service's log has the cause"}))
+    status, headers, body = _response(status_of(error), orjson.dumps({"detail": str(error)}))
+    return status, headers + [(name.encode(), value.encode()) for name, value in headers_of(error).items()], body
+
+
+async def _send(send: Send, response: Response) -> None:
+    status, headers, body = response
+    await send({"type": "http.response.start", "status": status, "headers": headers})
+    await send({"type": "http.response.body", "body": body})
 
 
 async def _read(receive: Receive) -> bytes:

@@ -15,6 +15,7 @@ from service.app import create_app
 from service.ports import require_free_port
 from service.registry import Registry
 from service.settings import Settings
+from service.shortcut import ShortcutProtocol
 from service.stores import open_store
 
 _DRAIN_SECONDS = 20
@@ -48,6 +49,7 @@ def serve(settings: Settings) -> None:
             workers=settings.workers,
             backlog=_BACKLOG,
             lifespan="on",
+            http=ShortcutProtocol,
             ws="none",
             log_level="warning",
             access_log=False,
