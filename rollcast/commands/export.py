@@ -1,18 +1,35 @@
+import re
 from argparse import Namespace
 from pathlib import Path
 
+from forecast_core.file_options import FileOptions
 from forecast_core.folders import require_free_or_ours
 from forecast_core.manifest import MANIFEST_FILE, MEAN_LIMITS, Manifest, Parity
 from model_training.checkpoint import Checkpoint
 from onnx_export.export import export
+from rollcast.demo import SAMPLE
+from rollcast.reading import read_file
 from rollcast.terminal import aligned
+
+# Narrow, so that a misspelt run folder is never looked up on the internet.
+_HUB_NAME = re.compile(r"\w[\w.-]*/[\w.-]*chronos[\w.-]*", re.IGNORECASE)
 
 
 def run(args: Namespace) -> None:
     require_free_or_ours(args.out, MANIFEST_FILE, "bundle")
-    manifest = export(Checkpoint.load(Path(args.source)), args.out)
+    manifest = export(_load(args.source), args.out)
     print(parity_table(manifest) if manifest.graphs else "This run is the baseline, so the bundle holds no graph.")
     print(f"Exported version {manifest.version} to {args.out}")
+
+
+def _load(source: str) -> Checkpoint:
+    folder = Path(source)
+    is_pretrained = (folder / "config.json").is_file() if folder.exists() else _HUB_NAME.fullmatch(source)
+    if not is_pretrained:
+        return Checkpoint.load(folder)
+    from onnx_export.pretrained import load_pretrained  # needs the zero-shot extra
+
+    return load_pretrained(source, read_file(SAMPLE, FileOptions(wide=True)).table)
 
 
 def parity_table(manifest: Manifest) -> str:

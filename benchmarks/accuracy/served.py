@@ -1,0 +1,73 @@
+"""Rollcast's side of the benchmark: trained with default settings, exported, and run as the service runs it."""
+
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from benchmarks.accuracy.sets import DataSet, Track
+from benchmarks.accuracy.task import Score, Task
+from forecast_core.arrays import Floats
+from forecast_core.bundle import open_bundle
+from forecast_core.file_options import FileOptions
+from forecast_core.forecast import Forecast
+from forecast_core.forecaster import ModelForecaster
+from forecast_core.spec import DEFAULT_BUFFER, ModelSpec
+from forecast_core.steps import Step
+from forecast_core.table import Series, SeriesTable
+from model_training.config import TrainConfig
+from model_training.training import train
+from onnx_export.export import export
+
+_BATCH_SIZE = 64
+# Times are CPU time. With no limit by the clock, a busy machine gives the same weights as an idle one.
+_UNHURRIED = {"fit": {"time_budget_seconds": 1e6}}
+
+
+@dataclass(frozen=True)
+class Served:
+    forecaster: ModelForecaster
+    precision: str | None = None
+    fit_seconds: float = 0.0
+
+    @classmethod
+    def baseline(cls, data: DataSet) -> Self:
+        spec = ModelSpec(step=Step.parse(data.step), zone=data.options.zone, horizon=data.horizon)
+        return cls(ModelForecaster(spec, None))
+
+    @classmethod
+    def trained(cls, data: DataSet, tracks: list[Track], config: TrainConfig | None = None) -> Self:
+        series = {str(number): track.series(0, len(track.cells)) for number, track in enumerate(tracks)}
+        options = FileOptions(target=("value",), timezone=data.options.timezone)
+        config = (config or TrainConfig()).under({"horizon": data.horizon, "device": "cpu", **_UNHURRIED})
+        start = time.process_time()
+        checkpoint = train(SeriesTable(series, Step.parse(data.step)), options, config).checkpoint
+        seconds = time.process_time() - start
+        with tempfile.TemporaryDirectory() as folder:
+            export(checkpoint, Path(folder))
+            bundle = open_bundle(Path(folder), "cpu")
+        return cls(bundle.forecaster, bundle.precision, seconds)
+
+    def quantiles(self, histories: list[Series]) -> Floats:
+        """[windows, Q, horizon]"""
+        return np.array([forecast.bands[0].values() for forecast in self._forecasts(histories)])
+
+    def score(self, task: Task, steps: int = DEFAULT_BUFFER) -> Score:
+        """The rate is that of the whole path from raw points, not of the graph alone."""
+        histories = task.histories(steps)
+        quantiles = self.quantiles(histories)
+        start = time.process_time()
+        self._forecasts(histories)
+        return task.score(quantiles, self.fit_seconds, len(histories) / (time.process_time() - start))
+
+    def _forecasts(self, histories: list[Series]) -> list[Forecast]:
+        forecasts = []
+        for first in range(0, len(histories), _BATCH_SIZE):
+            for outcome in self.forecaster.forecast(histories[first : first + _BATCH_SIZE]):
+                if not isinstance(outcome, Forecast):
+                    raise outcome
+                forecasts.append(outcome)
+        return forecasts
