@@ -30,6 +30,8 @@ VARIANTS = {
     ("transformer", "last-step"): {"network": {"norm": "pre", "readout": "mean"}, "features": {"wavelet": "db2"}},
     ("transformer", "forecast"): {"features": {"pca_components": 1}, "fit": {"loss": "pinball"}},
     ("transformer", "classify"): {"horizon": 2},
+    ("lstm-transformer", "forecast"): {"network": {"layers": 2}},  # a last layer attends from one step only
+    ("transformer-bigru", "forecast"): {"network": {"layers": 2}},
     ("lstm-transformer", "last-step"): {"network": {"recurrent": "gru"}},
     ("transformer-bigru", "last-step"): {"features": {"scaling": "window"}},
 }

@@ -1,5 +1,8 @@
 """The Transformer encoder that the named networks share."""
 
+from collections.abc import Callable
+from functools import partial
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -34,7 +37,8 @@ class Attention(nn.Module):
         )
         queries, bias = queries[:, :, wanted], None if bias is None else bias[:, :, wanted]
         mixed = functional.scaled_dot_product_attention(queries, keys, values, bias, self.dropout * self.training)
-        merged: Tensor = self.merge(mixed.transpose(1, 2).flatten(2))
+        # Always a copy: the exporter traces one attention kernel's memory layout, and then runs another's.
+        merged: Tensor = self.merge(mixed.transpose(1, 2).clone(memory_format=torch.contiguous_format).flatten(2))
         return merged
 
 
@@ -53,7 +57,8 @@ class EncoderLayer(nn.Module):
         self.dropout = nn.Dropout(config.dropout)
 
     def forward(self, steps: Tensor, bias: Tensor | None, positions: Tensor | None, wanted: slice) -> Tensor:
-        sublayers = (lambda inputs: self.attention(inputs, bias, wanted), self.feed_forward)
+        attention = partial(self.attention, bias=bias, wanted=wanted)
+        sublayers: tuple[Callable[[Tensor], Tensor], ...] = attention, self.feed_forward
         for sublayer, norm in zip(sublayers, self.norms, strict=True):
             if self.norms_first:
                 steps = steps[:, wanted] + self.dropout(sublayer(norm(steps)))
