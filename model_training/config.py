@@ -76,8 +76,11 @@ class FitConfig(Record):
     huber_beta: float = Field(0.5, gt=0)
     label_noise: float = Field(0, ge=0, lt=1)
     """The deviation of noise on scaled targets, or the share of labels that are drawn at random."""
-    covariate_drift: float = Field(0, ge=0)
-    """Each numeric covariate of a training window is shifted by about this many deviations, as sensors drift."""
+    covariate_drift: float | None = Field(None, ge=0)
+    """Each numeric covariate of a training window is shifted by about this many times its own wander.
+
+    By default a forecaster has none, and a classifier is trained with and without.
+    """
     learning_rate: float = Field(2e-3, gt=0)
     final_learning_rate: float = Field(0, ge=0)
     schedule: Literal["cosine", "step", "constant"] = "cosine"

@@ -1,16 +1,19 @@
 """How a run has gone so far, and the file from which an interrupted one goes on."""
 
+import logging
 import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 import safetensors.torch
-from safetensors import safe_open
+from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from forecast_core.folders import write_atomically
 from forecast_core.spec import Record
+
+log = logging.getLogger(__name__)
 
 Ending = Literal["finished", "no more progress", "out of time", "diverged"]
 
@@ -59,6 +62,10 @@ class Bookmark:
     def load(self) -> tuple[History, dict[str, Tensor]] | None:
         if not (path := self.file("safetensors")).exists():
             return None
-        with safe_open(path, "pt") as saved:
-            history = History.model_validate_json(saved.metadata()["history"])
-        return history, safetensors.torch.load(path.read_bytes())
+        try:
+            with safe_open(path, "pt") as saved:
+                history = History.model_validate_json(saved.metadata()["history"])
+            return history, safetensors.torch.load(path.read_bytes())
+        except SafetensorError:
+            log.warning("%s is damaged, so training starts afresh", path)
+            return None

@@ -17,6 +17,7 @@ from model_training.batches import Batch, BatchMaker
 from model_training.config import FitConfig
 from model_training.losses import loss
 from model_training.networks.base import Network
+from model_training.sensor_drift import wander
 from model_training.splits import Part
 
 _NORMS_KEPT = 100
@@ -31,6 +32,7 @@ class Learner:
         self.norms: deque[float] = deque(maxlen=_NORMS_KEPT)
         self._device = next(network.parameters()).device
         self._batches = BatchMaker(train, self._device)
+        self._drift = config.covariate_drift * wander(train) if config.covariate_drift else None
         self._learned = [weights for weights in network.parameters() if weights.requires_grad]
         self._optimiser = torch.optim.AdamW(self._learned, weight_decay=config.weight_decay, fused=True)
         self._pairs = list(zip(self.average.state_dict().values(), network.state_dict().values(), strict=True))
@@ -77,9 +79,8 @@ class Learner:
 
     def _augment(self, frames: Frames, future: Floats, rng: np.random.Generator) -> None:
         self.network.augment(frames, future, rng)
-        if drift := self.config.covariate_drift:
-            sizes = [0 if column.categories else drift * column.deviation for column in self.network.spec.covariates]
-            frames.covariates[:] += rng.normal(0, sizes, frames.covariates.shape[:2])[..., None]
+        if self._drift is not None:
+            frames.covariates[:] += rng.normal(0, self._drift, frames.covariates.shape[:2])[..., None]
 
     def _with_noise(self, batch: Batch) -> Batch:
         future, noise = batch.future, self.config.label_noise

@@ -28,6 +28,7 @@ log = logging.getLogger(__name__)
 
 MIN_TRAIN_WINDOWS = 100
 _START_WINDOWS = 16_384
+_DRIFTS = (0.0, 2.0)
 
 
 @dataclass(frozen=True)
@@ -66,8 +67,21 @@ def train(table: SeriesTable, options: FileOptions, config: TrainConfig, scratch
         spec = baseline_alone(parts.train.panel.spec)
         return Run(Checkpoint(spec, options, config, None), split(Panel.build(table, spec), config.split), History())
 
+    runs = [_train(parts, options, variant, scratch) for variant in _variants(config)]
+    return min(runs, key=lambda run: run.history.best.loss)
+
+
+def _variants(config: TrainConfig) -> list[TrainConfig]:
+    """Drift helps with sensors that wander and blurs a sharp threshold, so validation decides."""
+    if config.task != "classify" or config.fit.covariate_drift is not None:
+        return [config]
+    share = {"time_budget_seconds": config.fit.time_budget_seconds / len(_DRIFTS)}
+    return [config.under({"fit": share | {"covariate_drift": drift}}) for drift in _DRIFTS]
+
+
+def _train(parts: Parts, options: FileOptions, config: TrainConfig, scratch: Path | None) -> Run:
     network = new_network(parts, config)
-    history = fit(network, parts.train, parts.validation, config, scratch and bookmark(scratch, parts, config))
+    history = fit(network, parts.train, parts.validation, config, bookmark(scratch, parts, config) if scratch else None)
     trained = Trained.of(network, parts.train, parts.validation)
     return Run(Checkpoint(network.spec, options, config, trained), parts, history)
 

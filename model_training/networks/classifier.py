@@ -22,7 +22,7 @@ class Classifier(Network):
         "context": 32,
         "features": {"calendar": False},
         "network": {"dropout": 0.2},
-        "fit": {"learning_rate": 1e-2, "covariate_drift": 0.6},
+        "fit": {"learning_rate": 1e-2, "max_epochs": 100},
     }
     known: Tensor
 
@@ -34,7 +34,6 @@ class Classifier(Network):
         newest = self.features.size + len(self.known)
         self.linear = nn.Linear(newest, len(spec.classes))
         self.correction = nn.Sequential(
-            nn.Dropout(shape.dropout),
             nn.Linear(newest + 2 * self.features.size, shape.width),
             nn.ReLU(),
             nn.Dropout(shape.dropout),

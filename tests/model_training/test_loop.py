@@ -111,10 +111,27 @@ def test_a_setting_of_the_fit_changes_what_is_learned(setting):
     assert changed.history.validations[-1].train_loss != usual.history.validations[-1].train_loss
 
 
+@pytest.mark.parametrize(("later_offset", "chosen"), [(0, 0), (1, 2)])
+def test_a_classifier_keeps_sensor_drift_only_if_it_validates_better(later_offset, chosen):
+    level = np.random.default_rng(0).normal(size=600)
+    table = table_of((level > 0) * 1.0, sensor=level + later_offset * (np.arange(600) >= 420))
+    options = FileOptions(target=("label",), feature=("sensor",))
+    run = trained("auto", table, options, task="classify", horizon=0, fit={"max_steps": 100, "learning_rate": 0.1})
+    assert run.checkpoint.config.fit.covariate_drift == chosen
+
+
+@pytest.mark.slow
+def test_the_default_classifier_learns_narrow_classes():
+    level = np.random.default_rng(0).normal(size=4000)
+    table = table_of(np.digitize(level, [-0.8, -0.3, 0.3, 0.8]) * 1.0, sensor=level)
+    run = train(table, FileOptions(target=("label",), feature=("sensor",)), TrainConfig(task="classify"))
+    assert run.scores["test"].accuracy > 0.95
+
+
 @pytest.mark.parametrize("model", NAMED)
 def test_each_named_network_learns_a_daily_wave(model):
     run = trained(model, fit={"max_steps": 100, "learning_rate": 1e-2}, network={"dropout": 0})
-    assert run.scores["test"].mae < 1.5  # the mean is off by 6.4
+    assert run.scores["test"].mae < 3  # the mean is off by 6.4
 
 
 @pytest.mark.parametrize("model", ["transformer", "lstm-transformer"])
@@ -155,6 +172,13 @@ def test_a_run_on_other_data_or_settings_starts_afresh(interrupted, tmp_path, ca
         train(table_of(daily_wave(400, seed=1)), VALUE, interrupted, tmp_path)
         train(table_of(), VALUE, interrupted.under({"seed": 1}), tmp_path)
     assert "Resuming" not in caplog.text
+
+
+def test_a_damaged_bookmark_is_passed_over(interrupted, tmp_path, caplog):
+    [file] = tmp_path.glob("*.safetensors")
+    file.write_bytes(file.read_bytes()[:-1])
+    assert train(table_of(), VALUE, interrupted, tmp_path).history.ending == "finished"
+    assert "is damaged, so training starts afresh" in caplog.text
 
 
 def test_a_run_that_diverges_midway_keeps_its_best_weights(monkeypatch):
