@@ -113,7 +113,7 @@ class Checkpoint:
                 weights, train, validation = files.values()
                 network.load_state_dict(safetensors.torch.load(weights))
                 samples = Sample.from_bytes(train), Sample.from_bytes(validation)
-            except (safetensors.SafetensorError, RuntimeError, ValueError):
+            except (safetensors.SafetensorError, RuntimeError, ValueError, KeyError, TypeError):
                 raise RollcastError(f"the files in {folder} are not those of its model: train again") from None
             trained = Trained(network.eval(), *samples, record.seen_until)
         return cls(record.spec, record.file_options, record.config, trained)

@@ -5,6 +5,7 @@ import logging
 import math
 from statistics import fmean
 from time import monotonic
+from typing import Never
 
 import numpy as np
 import torch
@@ -81,7 +82,7 @@ class _Loop:
         self.learner.restore(state)
         self.best = {name: state[name] for name in self.best}
 
-    def advance(self, bar: "tqdm[None]") -> None:
+    def advance(self, bar: "tqdm[Never]") -> None:
         """Learns up to the next validation, and takes it."""
         fit, validations = self._config.fit, self.history.validations
         step, losses, skipped = validations[-1].step, [], 0

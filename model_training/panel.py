@@ -147,4 +147,4 @@ def _class_numbers(codes: Floats, spec: ModelSpec) -> Floats:
     matches = codes[:, None] == [category_code(name) for name in spec.classes]
     if not matches.any(axis=1).all():
         raise RollcastError(f"the file has labels that the model does not know: it knows {', '.join(spec.classes)}")
-    return matches.argmax(axis=1).astype(np.float64)
+    return np.asarray(matches.argmax(axis=1), np.float64)

@@ -84,7 +84,7 @@ def period(panel: Panel, start: int, end: int) -> Part:
         inside &= np.append(axis[1:], axis[-1]) <= end
     if spec.classes:
         past = [panel.outputs + index for index, column in enumerate(spec.covariates) if not column.known_ahead]
-        inside &= ~np.isnan(panel.cells[np.ix_(past, panel.positions)]).all(axis=0)
+        inside &= ~np.isnan(panel.cells[np.array(past)[:, None], panel.positions]).all(axis=0)
     series_ends = np.full(len(panel.series_ids), axis.min())
     np.maximum.at(series_ends, panel.series, axis)
     complete = inside & (axis + spec.horizon * width <= np.minimum(end, series_ends[panel.series]))

@@ -42,7 +42,7 @@ def load_for(args: Namespace, spec: ModelSpec, trained: FileOptions, *, labelled
     lacks_label = bool(spec.classes) and not labelled
     if lacks_label:  # the reader wants a target, so the first feature stands in
         options = options.model_copy(update={"target": trained.feature[:1], "feature": trained.feature[1:]})
-    reading = _read(args.file, options, text_target=bool(spec.classes))
+    reading = _read(args.file, options, text_target=bool(spec.classes), stand_in=lacks_label)
 
     def renamed(series: Series) -> Series:
         columns = [series.target] * lacks_label + list(series.features.values())
@@ -71,8 +71,8 @@ def forecaster_for(reading: Reading, bundle: "Bundle | None", horizon: str | Non
     return ModelForecaster(forecaster.spec.replacing(targets=options.target_names), forecaster.network)
 
 
-def _read(file: Path, options: FileOptions, text_target: bool) -> Reading:
-    reading = read_file(file, options, text_target=text_target)
+def _read(file: Path, options: FileOptions, text_target: bool, stand_in: bool = False) -> Reading:
+    reading = read_file(file, options, text_target=text_target, stand_in=stand_in)
     log.info("%s", reading.summary())
     reading.require_settled()
     return reading

@@ -61,9 +61,9 @@ def train_into(folder: Path, file: Path, reading: Reading, config: TrainConfig) 
     shutil.rmtree(folder / SCRATCH, ignore_errors=True)
 
     targets = tables.by_target(run.scores, run.checkpoint.spec.targets)
-    shown = {name: tables.beside_naive(scores) for name, scores in targets.items()} or {"": run.scores}
-    for name, columns in shown.items():
-        print(aligned(tables.as_strings(tables.score_table(columns, name))), end="\n\n")
+    shown = [tables.score_table(tables.beside_naive(scores), name) for name, scores in targets.items()]
+    for rows in shown or [tables.score_table(run.scores)]:
+        print(aligned(tables.as_strings(rows)), end="\n\n")
     print(f"Saved the {'model' if run.checkpoint.trained else 'baseline'} run to {folder}; see {folder / _PAGE}")
     if run.history.ending == "diverged":
         raise RollcastError(

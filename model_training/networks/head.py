@@ -42,7 +42,7 @@ class Head(nn.Module):
             raw = raw + self.correction(joined).mT
         if self.spec.classes:
             return raw[..., 0].float().softmax(1)
-        return raw.unflatten(1, (-1, self.levels)) + self.margins
+        return torch.unflatten(raw, 1, (-1, self.levels)) + self.margins
 
     def calibrate(self, quantiles: Tensor, validation: list[Batch]) -> None:
         """Moves each quantile but the median to where it holds its share of the validation actuals."""

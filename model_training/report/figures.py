@@ -1,12 +1,14 @@
 """The look that all pictures share."""
 
 import io
+import math
 from collections.abc import Callable
 from functools import cache
 
 import matplotlib as mpl
+import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, num2date
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 from matplotlib.font_manager import fontManager
 from noto_cjk_sans_jp_regular import FONT_PATH
@@ -39,10 +41,13 @@ def label_times(axes: Axes, zone: str) -> None:
     """Every day is named with its month, and the axis with the dates it spans."""
     ticks = ["%Y", "%b %Y", "%d %b", "%H:%M", "%H:%M", "%H:%M:%S"]
     firsts = ["%Y", "%b %Y", "%d %b", "%d %b", "%H:%M", "%H:%M"]
-    locator = AutoDateLocator()
+    locator = AutoDateLocator()  # type: ignore[no-untyped-call]
+    formatter = ConciseDateFormatter(  # type: ignore[no-untyped-call]
+        locator, formats=ticks, zero_formats=firsts, show_offset=False
+    )
     axes.xaxis.set_major_locator(locator)
-    axes.xaxis.set_major_formatter(ConciseDateFormatter(locator, None, ticks, zero_formats=firsts, show_offset=False))
-    days = dict.fromkeys(f"{num2date(edge):%Y-%m-%d}" for edge in axes.dataLim.intervalx)
+    axes.xaxis.set_major_formatter(formatter)
+    days = dict.fromkeys(str(np.datetime64(math.floor(day), "D")) for day in axes.dataLim.intervalx)
     axes.set_xlabel(" to ".join(days) + (f" ({zone})" if zone != "UTC" else ""))
 
 

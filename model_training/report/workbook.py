@@ -71,7 +71,9 @@ def _write(sheet: Any, rows: Sheet, bold: Any) -> None:
 def _metrics(sections: list[Section]) -> Sheet:
     for section in sections:
         for caption, rows in section.tables.items():
-            yield from ([f"{section.title}: {caption}"], *rows, [])
+            yield [f"{section.title}: {caption}"]
+            yield from rows
+            yield []
 
 
 def _raw(run: Run, table: SeriesTable) -> Sheet:

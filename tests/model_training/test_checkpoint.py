@@ -3,6 +3,7 @@ import pickle
 
 import numpy as np
 import pytest
+import safetensors.numpy
 
 from forecast_core.errors import RollcastError
 from forecast_core.folders import checksum
@@ -17,6 +18,13 @@ def run(tmp_path):
     run = trained("lstm-transformer", features={"wavelet": "haar"})
     run.checkpoint.save(tmp_path)
     return run
+
+
+def replace_with_checksum(file, content):
+    file.write_bytes(content)
+    record = json.loads(file.with_name(RUN_FILE).read_text())
+    record["checksums"][file.name] = checksum(content)
+    file.with_name(RUN_FILE).write_text(json.dumps(record))
 
 
 def test_a_loaded_checkpoint_forecasts_as_the_saved_one_did(run, tmp_path):
@@ -42,10 +50,17 @@ def test_damaged_weights_are_refused(run, tmp_path):
 @pytest.mark.parametrize("stem", ["weights", "train_windows"])
 def test_a_pickle_in_a_checkpoint_is_refused_and_never_run(run, tmp_path, stem):
     [file] = tmp_path.glob(f"{stem}.*")
-    file.write_bytes(pickle.dumps(Marker(tmp_path / "ran")))
-    record = json.loads((tmp_path / RUN_FILE).read_text())
-    record["checksums"][file.name] = checksum(file.read_bytes())
-    (tmp_path / RUN_FILE).write_text(json.dumps(record))
+    replace_with_checksum(file, pickle.dumps(Marker(tmp_path / "ran")))
     with pytest.raises(RollcastError, match="train again"):
         Checkpoint.load(tmp_path)
     assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize("stem", ["weights", "validation_windows"])
+@pytest.mark.parametrize("names", [(), ("other",), ("future", "deviations")])
+def test_a_corrupt_file_whose_checksum_matches_is_refused(run, tmp_path, stem, names):
+    [file] = tmp_path.glob(f"{stem}.*")
+    other_arrays = safetensors.numpy.save({name: np.zeros(2) for name in names})
+    replace_with_checksum(file, other_arrays if names else file.read_bytes()[:-1])
+    with pytest.raises(RollcastError, match="not those of its model: train again"):
+        Checkpoint.load(tmp_path)

@@ -7,7 +7,7 @@ import pytest
 from matplotlib.image import imread
 
 from forecast_core.manifest import MANIFEST_FILE, read_manifest
-from tests.model_training.tiny import hours, rollcast, wave_file, write_csv
+from tests.model_training.tiny import config_file, hours, rollcast, wave_file, write_csv
 from tests.series import daily_wave, get, push
 
 
@@ -80,6 +80,21 @@ def test_the_forecast_in_a_zone_is_the_served_one(forecast, small_bundle, serve,
     served = get(service, "forecast", "one")["forecast"]
     assert [row["timestamp"] for row in rows] == served["timestamp"]
     assert values(rows) == pytest.approx(served["value"], rel=1e-6)
+
+
+@pytest.mark.slow
+def test_a_model_trained_on_stamps_with_offsets_is_served_as_it_forecasts_a_file(forecast, serve, tmp_path, capsys):
+    file, bundle = wave_file(tmp_path / "data.csv", suffix="+09:00"), tmp_path / "bundle"
+    assert rollcast("train", file, "--config", config_file(tmp_path), "--out", tmp_path / "run") == 0
+    assert rollcast("export", tmp_path / "run", "--out", bundle) == 0
+    capsys.readouterr()
+    service = serve(bundle, "--timezone", "Asia/Tokyo")
+    points = zip(hours(400, "+09:00"), daily_wave(400), strict=True)
+    push(service, [{"series_id": "one", "timestamp": time, "value": value} for time, value in points])
+    rows, served = forecast(file, "--bundle", bundle), get(service, "forecast", "one")
+    assert served["method"] == "model"
+    assert [row["timestamp"] for row in rows] == served["forecast"]["timestamp"]
+    assert values(rows) == pytest.approx(served["forecast"]["value"], rel=1e-6)
 
 
 @pytest.mark.parametrize(
