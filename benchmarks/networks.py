@@ -4,7 +4,9 @@ Each run gets the same CPU time, so a busy machine makes the benchmark slower bu
 """
 
 import time
+import timeit
 from argparse import ArgumentParser
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -15,13 +17,16 @@ from unittest import mock
 import numpy as np
 
 from forecast_core.file_options import FileOptions
+from forecast_core.runtime import Graph
+from forecast_core.windows import Windows
 from model_training.backtest import Backtest
 from model_training.config import TrainConfig
 from model_training.evaluation import Scores, evaluate
 from model_training.networks import NETWORKS
 from model_training.panel import Panel
-from model_training.splits import Part, whole
+from model_training.splits import whole
 from model_training.training import Run, train
+from onnx_export.conversion import serialise, to_fp32
 from rollcast.reading import Reading, read_file
 
 DATA = Path(__file__).parents[2] / "shared" / "data"
@@ -31,20 +36,46 @@ SHORT_RUN = {"batch_size": 32, "learning_rate": 1e-3, "validation_windows": 128}
 
 
 @dataclass(frozen=True)
+class TimedRun:
+    run: Run
+    seconds: float
+
+    def test_scores(self, most: int = SCORED_WINDOWS) -> Scores:
+        scores = evaluate(self.run.parts.test, self.run.predictor, most)
+        assert isinstance(scores, Scores)
+        return scores
+
+    def speeds(self) -> list[str]:
+        """Seconds of training, windows learned a second, and windows a second of the FP32 graph at batch 64."""
+        checkpoint, last = self.run.checkpoint, self.run.history.validations[-1]
+        assert checkpoint.trained
+        inputs = Windows(checkpoint.trained.train_sample.frames, checkpoint.spec).inputs.take(slice(64))
+        graph = Graph(serialise(to_fp32(checkpoint.trained.network, inputs.take(slice(3)))))
+        batch_seconds = min(timeit.repeat(lambda: graph(inputs), timer=time.process_time, repeat=8, number=1))
+        learned = last.step * checkpoint.config.fit.batch_size / last.seconds
+        return [f"{figure:,.0f}" for figure in (self.seconds, learned, 64 / batch_seconds)]
+
+
+@dataclass(frozen=True)
 class Problem:
     file: str
     options: FileOptions
     seconds: float
     settings: dict[str, Any] = field(default_factory=dict)
 
-    def train(self, model: str, seconds: float | None = None, **changes: Any) -> Run:
+    def train(self, model: str, seconds: float | None = None, **changes: Any) -> TimedRun:
         fit = {"time_budget_seconds": seconds or self.seconds, "pace": "clock"}
         if model != "auto":
             fit |= SHORT_RUN | {"validations": 5}
         config = TrainConfig(model=model, fit=fit).under(self.settings).under(changes)
         reading = read(self.file, self.options, config.task == "classify")
+        started = time.process_time()
         with mock.patch("model_training.loop.monotonic", time.process_time):
-            return train(reading.table, reading.options, config)
+            return TimedRun(train(reading.table, reading.options, config), time.process_time() - started)
+
+    @property
+    def name(self) -> str:
+        return self.file.partition(".")[0].partition("/")[0]
 
 
 OIL = Problem("ETTh2.csv.gz", FileOptions(target=("OT",)), 60, {"horizon": 24, "context": 96})
@@ -69,15 +100,15 @@ WIND = Problem(
 OCCUPANCY = Problem(
     "occupancy/train.csv",
     FileOptions(target=("Occupancy",), feature=("Temperature", "Humidity", "Light", "CO2", "HumidityRatio")),
-    15,
-    {"task": "classify", "context": 32, "features": {"calendar": False}, "fit": {"covariate_drift": 0.6}},
+    40,
+    {"task": "classify", "context": 32, "features": {"calendar": False}},
 )
 ABLATIONS: dict[str, tuple[str, dict[str, Any]]] = {
     "lstm-transformer": ("lstm-transformer", {}),
-    "without gated fusion": ("lstm-transformer", {"network": {"gated_fusion": False}}),
-    "with MSE in place of the three-scale loss": ("lstm-transformer", {"fit": {"loss": "mse"}}),
+    "lstm-transformer, no gated fusion": ("lstm-transformer", {"network": {"gated_fusion": False}}),
+    "lstm-transformer, MSE loss": ("lstm-transformer", {"fit": {"loss": "mse"}}),
     "transformer-bigru": ("transformer-bigru", {}),
-    "without the BiGRU branch": ("transformer-bigru", {"network": {"bigru": False}}),
+    "transformer-bigru, no BiGRU": ("transformer-bigru", {"network": {"bigru": False}}),
 }
 
 
@@ -86,38 +117,26 @@ def read(file: str, options: FileOptions, labels: bool) -> Reading:
     return read_file(DATA / file, options, text_target=labels)
 
 
-def scored(run: Run, part: Part, most: int = SCORED_WINDOWS) -> Scores:
-    scores = evaluate(part, run.predictor, most)
-    assert isinstance(scores, Scores)
-    return scores
-
-
 def show(*cells: object) -> None:
     print("|", " | ".join(map(str, cells)), "|", flush=True)
 
 
-def speed(run: Run) -> tuple[str, str]:
-    last = run.history.validations[-1]
-    return f"{last.seconds:.0f}", f"{last.step * run.checkpoint.config.fit.batch_size / last.seconds:,.0f}"
-
-
 def forecasts(problem: Problem, models: list[str]) -> None:
-    show(problem.file, "MAE", "MAPE", "seasonal naive MAE", "its MAPE", "in 80% band", "seconds", "windows/s")
     for model in models:
-        run = problem.train(model)
-        test = scored(run, run.parts.test)
-        errors = (text for one in (test, test.seasonal_naive) for text in (f"{one.mae:.4g}", f"{one.mape:.1f}%"))
-        show(model, *errors, f"{test.coverage:.0%}", *speed(run))
+        timed = problem.train(model)
+        test = timed.test_scores()
+        show(problem.name, model, f"{test.mae:.4g}", f"{test.mape:.1f}%", f"{test.coverage:.0%}", *timed.speeds())
+    show(problem.name, "seasonal naive", f"{test.seasonal_naive.mae:.4g}", f"{test.seasonal_naive.mape:.1f}%")
 
 
 def occupancy(models: list[str]) -> None:
     tests = [read(f"occupancy/test{number}.csv", OCCUPANCY.options, True).table for number in (1, 2)]
-    show("occupancy", "accuracy", "rows", "seconds", "windows/s")
     for model in models:
-        run = OCCUPANCY.train(model)
-        backtests = [Backtest.of(whole(Panel.build(table, run.checkpoint.spec)), run.predictor) for table in tests]
+        timed = OCCUPANCY.train(model)
+        spec, predictor = timed.run.checkpoint.spec, timed.run.predictor
+        backtests = [Backtest.of(whole(Panel.build(table, spec)), predictor) for table in tests]
         hits = np.concatenate([backtest.point == backtest.actual for backtest in backtests])
-        show(model, f"{hits.mean():.4f}", hits.size, *speed(run))
+        show(OCCUPANCY.name, model, f"{hits.mean():.4f} of {hits.size:,}", "", "", *timed.speeds())
 
     def light_and_label(*tables: Any) -> Any:
         series = [one for table in tables for one in table.series.values()]
@@ -126,32 +145,21 @@ def occupancy(models: list[str]) -> None:
     light, label = light_and_label(read(OCCUPANCY.file, OCCUPANCY.options, True).table)
     threshold = max(np.unique(light), key=lambda level: ((light > level) == label).mean())
     light, label = light_and_label(*tests)
-    show(f"Light > {threshold:.0f}", f"{((light > threshold) == label).mean():.4f}", len(label), "", "")
-
-
-def sensor_drift() -> None:
-    """Chooses `covariate_drift` on the last 30% of the training file, without a look at the test files."""
-    show("covariate_drift, 3 seeds", "accuracy", "Brier score")
-    for drift in (0, 0.15, 0.3, 0.6, 1.0):
-        runs = [OCCUPANCY.train("auto", seed=seed, fit={"covariate_drift": drift}) for seed in range(3)]
-        held_out = [Backtest.of(part, run.predictor) for run in runs for part in run.parts[1:]]
-        accuracy = fmean((one.point == one.actual).mean() for one in held_out)
-        show(drift, f"{accuracy:.4f}", f"{fmean(one.error() for one in held_out):.4f}")
+    show(OCCUPANCY.name, f"Light > {threshold:.0f}", f"{((light > threshold) == label).mean():.4f} of {len(label):,}")
 
 
 def ablations() -> None:
-    show("ETTh2, 3 seeds of 25 s", "validation MAE", "test MAE", "windows/s")
     for name, (model, changes) in ABLATIONS.items():
         runs = [OIL.train(model, 25, seed=seed, **changes) for seed in range(3)]
-        by_part = zip(*([scored(run, part, 600).mae for part in run.parts[1:]] for run in runs), strict=True)
-        show(name, *(f"{fmean(errors):.2f} ± {stdev(errors):.2f}" for errors in by_part), speed(runs[0])[1])
+        errors = [timed.test_scores(1000).mae or 0 for timed in runs]
+        show(f"{OIL.name}, 3 seeds", name, f"{fmean(errors):.2f} ± {stdev(errors):.2f}", "", "", *runs[0].speeds())
 
 
 def main() -> None:
-    sections = {
+    models: list[str]
+    sections: dict[str, Callable[[], None]] = {
         "oil": lambda: forecasts(OIL, models),
         "occupancy": lambda: occupancy(models),
-        "sensor-drift": sensor_drift,
         "victoria": lambda: forecasts(VICTORIA, models),
         "clients": lambda: forecasts(CLIENTS, models),
         "wind": lambda: forecasts(WIND, models),
@@ -161,7 +169,10 @@ def main() -> None:
     parser.add_argument("sections", nargs="*", metavar="SECTION", help=", ".join(sections))
     parser.add_argument("--model", action="append", choices=NETWORKS)
     args = parser.parse_args()
+    if unknown := set(args.sections) - set(sections):
+        parser.error(f"there is no section {unknown.pop()}")
     models = args.model or list(NETWORKS)
+    show("Data", "Model", "MAE or accuracy", "MAPE", "In 80% band", "Seconds", "Learned/s", "Served/s")
     for name in args.sections or sections:
         sections[name]()
 
