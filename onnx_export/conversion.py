@@ -42,6 +42,11 @@ def to_fp32(network: Network, example: Inputs) -> onnx.ModelProto:
         )
     assert program is not None
     model: onnx.ModelProto = program.model_proto
+    # The exporter reads the batch size off any input, which would keep an unused one in the graph.
+    for node in model.graph.node:
+        is_batch_size = node.op_type == "Shape" and any(one.name == "end" and one.i == 1 for one in node.attribute)
+        if is_batch_size and node.input[0] in Inputs._fields and network.spec.targets:
+            node.input[0] = "history"
     used = {name for node in model.graph.node for name in node.input}
     for unused in [node for node in model.graph.input if node.name not in used]:
         model.graph.input.remove(unused)
