@@ -7,11 +7,12 @@ from itertools import islice, product
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from numpy.typing import NDArray
 
 from forecast_core.arrays import Ints
 from forecast_core.clock import to_wall
 from forecast_core.forecast import Forecast, timeline
-from forecast_core.forecast_table import Selection, Timeline
+from forecast_core.forecast_table import Selection
 from forecast_core.grid import Grid
 from forecast_core.spec import ModelSpec
 from forecast_core.table import NO_POINTS, Series
@@ -56,5 +57,5 @@ def _panel(axes: Axes, forecast: Forecast, series: Series, spec: ModelSpec, sele
     label_times(axes, spec.zone)
 
 
-def _local_times(instants: Ints, zone: str) -> Timeline:
+def _local_times(instants: Ints, zone: str) -> NDArray[np.datetime64]:
     return to_wall(instants, zone).astype("datetime64[us]")

@@ -2,6 +2,7 @@
 
 import base64
 from dataclasses import dataclass
+from functools import partial
 
 import jinja2
 import tomli_w
@@ -9,6 +10,7 @@ import tomli_w
 from forecast_core.spec import Record
 from model_training.evaluation import ClassScores, Scores
 from model_training.report import tables
+from model_training.report.page_font import east_asian_glyphs
 from model_training.report.pictures import Picture, confusion_picture, target_pictures, training_pictures
 from model_training.training import Run
 
@@ -56,7 +58,8 @@ def sections(run: Run) -> list[Section]:
 def render(run: Run, shown: list[Section], source: Source) -> str:
     environment = jinja2.Environment(loader=jinja2.PackageLoader("model_training.report", ""), autoescape=True)
     environment.filters |= {"base64": lambda content: base64.b64encode(content).decode(), "text": tables.cell_text}
-    return environment.get_template("page.html").render(
+    fill = partial(
+        environment.get_template("page.html").render,
         model=run.checkpoint.config.model if run.checkpoint.trained else "baseline",
         spec=run.checkpoint.spec,
         series=len(run.parts.train.panel.series_ids),
@@ -64,6 +67,7 @@ def render(run: Run, shown: list[Section], source: Source) -> str:
         source=source,
         settings=settings_text(run),
     )
+    return fill(font=east_asian_glyphs(fill()))
 
 
 def settings_text(run: Run) -> str:

@@ -1,11 +1,15 @@
+import base64
 import hashlib
+import io
 import json
+import re
 import shlex
 import sys
 
 import numpy as np
 import openpyxl
 import pytest
+from fontTools.ttLib import TTFont
 
 from harness.processes import Process, wait_for
 from model_training.checkpoint import Checkpoint
@@ -55,6 +59,8 @@ def test_a_run_holds_a_report_that_stands_alone_and_draws_any_column_name(train,
     page = (run / "report.html").read_text()
     assert page.count("src=") == page.count('src="data:image/png') == len(pictures)
     assert "温度 전력 мощность &lt;b&gt;" in page
+    font = TTFont(io.BytesIO(base64.b64decode(re.search(r"font/otf;base64,([^)]+)", page)[1])))
+    assert set(font.getBestCmap()) == set(map(ord, "温度전력"))
     assert hashlib.sha256(file.read_bytes()).hexdigest() in page
     assert not (run / "unfinished").exists()
 
