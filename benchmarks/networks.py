@@ -6,11 +6,12 @@ Each run gets the same CPU time, so a busy machine makes the benchmark slower bu
 import time
 import timeit
 from argparse import ArgumentParser
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from statistics import fmean, stdev
+from tempfile import TemporaryDirectory
 from typing import Any
 from unittest import mock
 
@@ -18,15 +19,19 @@ import numpy as np
 
 from forecast_core.file_options import FileOptions
 from forecast_core.runtime import Graph
+from forecast_core.table import SeriesTable
 from forecast_core.windows import Windows
+from harness.servers import Rollcast
 from model_training.backtest import Backtest
+from model_training.checkpoint import Checkpoint
 from model_training.config import TrainConfig
 from model_training.evaluation import Scores, evaluate
 from model_training.networks import NETWORKS
-from model_training.panel import Panel
+from model_training.panel import Panel, label_text
 from model_training.splits import whole
 from model_training.training import Run, train
 from onnx_export.conversion import serialise, to_fp32
+from onnx_export.export import export
 from rollcast.reading import Reading, read_file
 
 DATA = Path(__file__).parents[2] / "shared" / "data"
@@ -137,6 +142,9 @@ def occupancy(models: list[str]) -> None:
         backtests = [Backtest.of(whole(Panel.build(table, spec)), predictor) for table in tests]
         hits = np.concatenate([backtest.point == backtest.actual for backtest in backtests])
         show(OCCUPANCY.name, model, f"{hits.mean():.4f} of {hits.size:,}", "", "", *timed.speeds())
+        if model == "auto":
+            hits = np.array(list(hits_over_http(timed.run.checkpoint, tests)))
+            show(OCCUPANCY.name, "auto, over HTTP", f"{hits.mean():.4f} of {hits.size:,}")
 
     def light_and_label(*tables: Any) -> Any:
         series = [one for table in tables for one in table.series.values()]
@@ -146,6 +154,19 @@ def occupancy(models: list[str]) -> None:
     threshold = max(np.unique(light), key=lambda level: ((light > level) == label).mean())
     light, label = light_and_label(*tests)
     show(OCCUPANCY.name, f"Light > {threshold:.0f}", f"{((light > threshold) == label).mean():.4f} of {len(label):,}")
+
+
+def hits_over_http(checkpoint: Checkpoint, tables: list[SeriesTable]) -> Iterator[bool]:
+    """Sends the sensors row by row, never the label, and checks the label in each reply."""
+    with TemporaryDirectory() as folder:
+        export(checkpoint, bundle := Path(folder) / "bundle")
+        with Rollcast(Path(folder) / "service", bundle) as service:
+            for number, series in enumerate(one for table in tables for one in table.series.values()):
+                for row, (micros, label) in enumerate(series.target.tolist()):
+                    sensors = {name: points["value"][row] for name, points in series.features.items()}
+                    point = {"series_id": f"room-{number}", "timestamp": micros // 10**6, "features": sensors}
+                    reply = service.http.post("/observations?forecast=true", json=point).raise_for_status().json()
+                    yield reply["forecasts"][0]["forecast"]["label"] == [label_text(label)]
 
 
 def ablations() -> None:

@@ -79,7 +79,7 @@ class FitConfig(Record):
     covariate_drift: float | None = Field(None, ge=0)
     """Each numeric covariate of a training window is shifted by about this many times its own wander.
 
-    By default a forecaster has none, and a classifier is trained with and without.
+    By default a forecaster has none, and a classifier has 2 unless that costs it accuracy in validation.
     """
     learning_rate: float = Field(2e-3, gt=0)
     final_learning_rate: float = Field(0, ge=0)

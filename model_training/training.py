@@ -28,7 +28,9 @@ log = logging.getLogger(__name__)
 
 MIN_TRAIN_WINDOWS = 100
 _START_WINDOWS = 16_384
-_DRIFTS = (0.0, 2.0)
+_DRIFT = 2.0
+_NEAR_TIE = 0.01
+"""A share of wrong labels."""
 
 
 @dataclass(frozen=True)
@@ -67,16 +69,27 @@ def train(table: SeriesTable, options: FileOptions, config: TrainConfig, scratch
         spec = baseline_alone(parts.train.panel.spec)
         return Run(Checkpoint(spec, options, config, None), split(Panel.build(table, spec), config.split), History())
 
-    runs = [_train(parts, options, variant, scratch) for variant in _variants(config)]
-    return min(runs, key=lambda run: run.history.best.loss)
+    if config.task == "classify" and config.fit.covariate_drift is None:
+        return _train_with_drift_unless_it_hurts(parts, options, config, scratch)
+    return _train(parts, options, config, scratch)
 
 
-def _variants(config: TrainConfig) -> list[TrainConfig]:
-    """Drift helps with sensors that wander and blurs a sharp threshold, so validation decides."""
-    if config.task != "classify" or config.fit.covariate_drift is not None:
-        return [config]
-    share = {"time_budget_seconds": config.fit.time_budget_seconds / len(_DRIFTS)}
-    return [config.under({"fit": share | {"covariate_drift": drift}}) for drift in _DRIFTS]
+def _train_with_drift_unless_it_hurts(
+    parts: Parts, options: FileOptions, config: TrainConfig, scratch: Path | None
+) -> Run:
+    """Drift can blur narrow classes. It wins a near tie, as validation lies too close to training to show its gain."""
+
+    def attempt(drift: float) -> tuple[Run, float]:
+        changes = {"covariate_drift": drift, "time_budget_seconds": config.fit.time_budget_seconds / 2}
+        run = _train(parts, options, config.under({"fit": changes}), scratch)
+        validation = Backtest.of(parts.validation.thinned(config.fit.validation_windows), run.predictor)
+        return run, float((validation.point != validation.actual).mean())
+
+    with_drift, error_with = attempt(_DRIFT)
+    if error_with <= _NEAR_TIE:
+        return with_drift
+    without, error_without = attempt(0)
+    return with_drift if error_with <= error_without + _NEAR_TIE else without
 
 
 def _train(parts: Parts, options: FileOptions, config: TrainConfig, scratch: Path | None) -> Run:

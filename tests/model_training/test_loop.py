@@ -111,13 +111,14 @@ def test_a_setting_of_the_fit_changes_what_is_learned(setting):
     assert changed.history.validations[-1].train_loss != usual.history.validations[-1].train_loss
 
 
-@pytest.mark.parametrize(("later_offset", "chosen"), [(0, 0), (1, 2)])
-def test_a_classifier_keeps_sensor_drift_only_if_it_validates_better(later_offset, chosen):
-    level = np.random.default_rng(0).normal(size=600)
-    table = table_of((level > 0) * 1.0, sensor=level + later_offset * (np.arange(600) >= 420))
+@pytest.mark.parametrize(("early_swing", "chosen"), [(1, 2), (4, 0)])
+def test_a_classifier_keeps_sensor_drift_unless_it_blurs_the_classes(early_swing, chosen):
+    level = np.tile([-1, 0, 1], 7).repeat(100) * np.where(np.arange(2100) < 300, early_swing, 1.0)
+    table = table_of(np.sign(level), sensor=level)
     options = FileOptions(target=("label",), feature=("sensor",))
-    run = trained("auto", table, options, task="classify", horizon=0, fit={"max_steps": 100, "learning_rate": 0.1})
+    run = trained("auto", table, options, task="classify", horizon=0, fit={"max_steps": 200, "learning_rate": 0.05})
     assert run.checkpoint.config.fit.covariate_drift == chosen
+    assert run.scores["test"].accuracy > 0.9
 
 
 @pytest.mark.slow
