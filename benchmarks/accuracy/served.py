@@ -53,7 +53,7 @@ class Served:
 
     def quantiles(self, histories: list[Series]) -> Floats:
         """[windows, Q, horizon]"""
-        return np.array([forecast.bands[0].values() for forecast in self._forecasts(histories)])
+        return np.array([forecast.quantiles for forecast in self._forecasts(histories)])[:, 0]
 
     def score(self, task: Task, steps: int = DEFAULT_BUFFER) -> Score:
         """The rate is that of the whole path from raw points, not of the graph alone."""
