@@ -6,6 +6,7 @@ from forecast_core.arrays import Floats, Ints
 from forecast_core.spec import LEVELS, MEDIAN
 
 _MAX_RESETS = 2
+_GLANCE_STEPS = 32
 _MIN_RISES = 12
 _POINTS_PER_RESET = 400
 # How much of the distribution each quantile stands for.
@@ -14,7 +15,9 @@ _SHARES = np.diff([0, *np.convolve(LEVELS, [0.5, 0.5], "valid"), 1])
 
 def to_increments(cells: Floats) -> tuple[Ints, Floats]:
     """Turns the counters among [rows, steps] into increments, in place. Returns their rows and last readings."""
-    rows = np.flatnonzero(np.count_nonzero(cells[:, 1:] < cells[:, :-1], axis=1) <= _MAX_RESETS)
+    rows = _seldom_falling(cells[:, -_GLANCE_STEPS:])
+    if len(rows):
+        rows = rows[_seldom_falling(cells[rows])]
     if not len(rows):
         return rows, np.empty(0)
     readings = cells[rows]
@@ -35,6 +38,11 @@ def to_increments(cells: Floats) -> tuple[Ints, Floats]:
     cells[rows[is_counter], 0] = np.nan
     cells[rows[is_counter], 1:] = np.where(increments < 0, np.nan, increments)[is_counter]
     return rows[is_counter], readings[np.arange(len(rows)), previous[:, -1]][is_counter]
+
+
+def _seldom_falling(cells: Floats) -> Ints:
+    rows: Ints = ((cells[:, 1:] < cells[:, :-1]).sum(axis=1) <= _MAX_RESETS).nonzero()[0]
+    return rows
 
 
 def future_increments(future: Floats, last_readings: Floats) -> Floats:

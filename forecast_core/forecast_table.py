@@ -32,18 +32,31 @@ class Selection:
         if self.horizon is not None and (self.start is not None or self.end is not None):
             raise RollcastError("give either horizon, or start and end")
 
+    @cached_property
+    def is_band(self) -> bool:
+        """Whether a cached forecast has the columns."""
+        return self.quantiles == (0.1, 0.9)
+
+    @cached_property
+    def has_all_rows(self) -> bool:
+        return self.horizon is None and self.start is None and self.end is None
+
     def table(self, forecast: Forecast, timeline: Timeline, first_lead: int) -> Table:
         """`timeline` starts at `as_of`; the forecast's rows start `first_lead` steps later."""
         timestamps = timeline[first_lead:]
         table: Table = {"timestamp": timestamps}
         if forecast.label:
             table |= {"label": [forecast.label[0]], "probability": [forecast.label[1]]}
+        elif self.is_band:
+            band = forecast.band[self.target]
+            table["value"], table["p10"], table["p90"] = band[1], band[0], band[2]
         else:
-            quantiles = forecast.bands[self.target].values()
+            assert forecast.quantiles is not None
+            quantiles = forecast.quantiles[self.target]
             table["value"] = quantiles[MEDIAN]
             for name, below, share in self._columns:
                 table[name] = _between(quantiles[below], quantiles[below + 1], share) if share else quantiles[below]
-        if self.horizon is None and self.start is None and self.end is None:
+        if self.has_all_rows:
             return table
         rows = self._rows(forecast, timestamps, first_lead)
         return {name: column[rows] for name, column in table.items()}

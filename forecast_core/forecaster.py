@@ -3,21 +3,20 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain, compress
-from math import isnan
 from typing import TypeAlias
 
 import numpy as np
 
 from forecast_core.errors import RollcastError
-from forecast_core.forecast import Forecast, Method, to_bands
-from forecast_core.frames import Frames, leading_column
+from forecast_core.forecast import Forecast, Method, band_of
+from forecast_core.frames import Frames, leading_columns
 from forecast_core.grid import Grid
 from forecast_core.notes import feature_notes, history_notes
 from forecast_core.prediction import predict, too_little_history
 from forecast_core.spec import DEFAULT_BUFFER, ModelSpec
 from forecast_core.step_inference import infer_step
 from forecast_core.steps import Step
-from forecast_core.table import Points, Series
+from forecast_core.table import Series
 from forecast_core.windows import Predictor, Windows
 
 
@@ -26,6 +25,8 @@ class NotForecastableError(RollcastError):
 
 
 Outcome: TypeAlias = Forecast | NotForecastableError
+
+_NO_BAND = np.empty((0, 3, 1))
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class ModelForecaster:
 
     def forecast(self, batch: Sequence[Series]) -> list[Outcome]:
         grid = Grid(self.spec.step, self.spec.zone)
-        usable = [_has_reading(leading_column(series, self.spec), grid) for series in batch]
+        usable = grid.have_readings(leading_columns(batch, self.spec))
         ready = list(compress(batch, usable))
         run = self._classify if self.spec.classes else self._forecast
         outcomes = iter(run(ready, Frames.from_series(ready, self.spec)) if ready else ())
@@ -46,11 +47,12 @@ class ModelForecaster:
         spec = self.spec
         quantiles, windows, objections = predict(frames, spec, self.network)
         method: Method = "model" if self.network else "baseline"
-        parts = frames.origins.tolist(), windows.imputed.sum(axis=1).tolist(), to_bands(quantiles), frames.targets[:, 0]
-        first_lead = spec.first_lead
+        step, first_lead, horizon = spec.step, spec.first_lead, spec.horizon
+        numbers = frames.origins.tolist(), windows.imputed.sum(axis=1).tolist()
+        arrays = band_of(quantiles), quantiles, frames.targets[:, 0]
         forecasts = [
-            Forecast(method, spec.step, origin, imputed, [], bands, first_lead, None, history)
-            for origin, imputed, bands, history in zip(*parts, strict=True)
+            Forecast(method, step, origin, imputed, [], first_lead, horizon, band, levels, history)
+            for origin, imputed, band, levels, history in zip(*numbers, *arrays, strict=True)
         ]
         for row in objections:
             forecasts[row].method = "baseline"
@@ -63,7 +65,7 @@ class ModelForecaster:
             forecasts[row].notes.append(note)
 
         sparse = 1.5 * (windows.steps - windows.imputed)[:, 0] <= np.maximum(windows.steps[:, 0], 2)
-        for row in np.flatnonzero(sparse).tolist():
+        for row in sparse.nonzero()[0].tolist():
             forecasts[row] = self._at_own_step(batch[row]) or forecasts[row]
         return forecasts
 
@@ -75,7 +77,7 @@ class ModelForecaster:
         imputed = (spec.context - has_reading.argmax(axis=1) - has_reading.sum(axis=1)).tolist()
         labels = [(spec.classes[row.argmax()], float(row.max())) for row in probabilities]
         forecasts = [
-            Forecast("model", spec.step, origin, missing, [], (), spec.first_lead, label)
+            Forecast("model", spec.step, origin, missing, [], spec.horizon, spec.horizon, _NO_BAND, label=label)
             for origin, missing, label in zip(frames.origins.tolist(), imputed, labels, strict=True)
         ]
         for row, note in feature_notes(batch, frames, spec):
@@ -111,9 +113,3 @@ class ModelForecaster:
 
 def own_step(series: Series, zone: str) -> Step | None:
     return infer_step(series.target["time"][-DEFAULT_BUFFER:], zone)
-
-
-def _has_reading(points: Points, grid: Grid) -> bool:
-    if len(points) and grid.step.unit != "weekdays" and not isnan(points["value"][-1]):
-        return True
-    return len(grid.readings(points)) > 0

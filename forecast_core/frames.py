@@ -24,7 +24,7 @@ class Frames:
     @classmethod
     def from_series(cls, batch: Sequence[Series], spec: ModelSpec) -> Self:
         grid = Grid(spec.step, spec.zone, spec.aggregate)
-        origins, leading = grid.newest_steps([leading_column(series, spec) for series in batch], spec.context)
+        origins, leading = grid.newest_steps(leading_columns(batch, spec), spec.context)
 
         def column(grid: Grid, name: str, ahead: int) -> Floats:
             points = [series.features.get(name, NO_POINTS) for series in batch]
@@ -44,10 +44,12 @@ class Frames:
         return Frames(self.origins[rows], self.targets[rows], self.covariates[rows])
 
 
-def leading_column(series: Series, spec: ModelSpec) -> Points:
-    """The column whose newest reading sets `as_of`: the value or, for a classifier, the newest feature."""
-    if spec.targets:
-        return series.target
+def leading_columns(batch: Sequence[Series], spec: ModelSpec) -> list[Points]:
+    """The columns whose newest readings set `as_of`: the values or, for a classifier, the newest features."""
+    return [series.target for series in batch] if spec.targets else [_newest_feature(one, spec) for one in batch]
+
+
+def _newest_feature(series: Series, spec: ModelSpec) -> Points:
     columns = (series.features.get(column.name, NO_POINTS) for column in spec.covariates if not column.known_ahead)
     readings = (points[~np.isnan(points["value"])] for points in columns)
     return max(filter(len, readings), key=lambda points: points["time"][-1], default=NO_POINTS)

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import defaultdict
-from collections.abc import AsyncIterator, Iterable, Sequence
+from collections.abc import AsyncIterator, Sequence
 from typing import TypeAlias
 
 from service.coalescer import Coalescer
@@ -11,7 +11,7 @@ from service.errors import unknown_series
 from service.keeper import Keeper
 from service.memo import cached_forecast
 from service.metrics import Metrics
-from service.pipeline import Answer, Pipeline, Result
+from service.pipeline import USUAL, Answer, Pipeline, Result, Wish
 from service.registry import Registry
 from service.served_model import ServedModel
 from service.stores.contract import Store, Stored
@@ -21,7 +21,7 @@ _BATCHES_PER_CLAIM = 16
 # Requests go first, but not for ever.
 _SWEEP_YIELD_SECONDS = 0.05
 
-_Request: TypeAlias = tuple[Sequence[str], ServedModel | None]
+_Request: TypeAlias = tuple[Sequence[str], Wish]
 
 
 class Batcher:
@@ -36,17 +36,17 @@ class Batcher:
     def close(self) -> None:
         self._pipeline.close()
 
-    async def forecast(self, series_id: str, model: ServedModel | None = None) -> Result:
-        """From the cache where that is current. Without `model`, by the series' route."""
+    async def forecast(self, series_id: str, wish: Wish = USUAL) -> Result:
+        """From the cache where that is current."""
         stored = await self._lookups.submit(series_id)
-        return self._cached(series_id, stored, model) or (await self.compute([series_id], model))[series_id]
+        return self._cached(series_id, stored, wish) or (await self.compute([series_id], wish))[series_id]
 
-    def compute(self, series_ids: Sequence[str], model: ServedModel | None) -> asyncio.Future[dict[str, Result]]:
+    def compute(self, series_ids: Sequence[str], wish: Wish) -> asyncio.Future[dict[str, Result]]:
         """For up to one batch of series that were just written. The results may hold others' series too."""
-        return self._requests.submit((series_ids, model), len(series_ids))
+        return self._requests.submit((series_ids, wish), len(series_ids))
 
     async def forecast_many(
-        self, series_ids: Sequence[str], model: ServedModel | None, just_written: bool = False
+        self, series_ids: Sequence[str], wish: Wish = USUAL, just_written: bool = False
     ) -> AsyncIterator[tuple[str, Result]]:
         """In order, with two batches under way, so that other requests get their turns in between."""
         under_way: list[tuple[Sequence[str], asyncio.Future[dict[str, Result]]]] = []
@@ -54,7 +54,7 @@ class Batcher:
         try:
             for number in range(len(chunks)):
                 for chunk in chunks[number + len(under_way) : number + 2]:
-                    work = self.compute(chunk, model) if just_written else self._cached_or_computed(chunk, model)
+                    work = self.compute(chunk, wish) if just_written else self._cached_or_computed(chunk, wish)
                     under_way.append((chunk, asyncio.ensure_future(work)))
                 chunk, future = under_way.pop(0)
                 results = await future
@@ -68,7 +68,7 @@ class Batcher:
         """Forecasts every changed series, in full batches."""
         waiting: defaultdict[ServedModel, list[str]] = defaultdict(list)
         async for ids in self._store.claim_changed(self.batch_size * _BATCHES_PER_CLAIM):
-            for model, routed in self._by_model(ids).items():
+            for model, routed in self._registry.lineup.by_route(ids).items():
                 waiting[model] += routed
             for model, queue in waiting.items():
                 whole = len(queue) - len(queue) % self.batch_size
@@ -85,7 +85,7 @@ class Batcher:
                 batch, deadline = batches.pop(), time.monotonic() + _SWEEP_YIELD_SECONDS
                 while self._requests.is_busy and time.monotonic() < deadline:  # noqa: ASYNC110
                     await asyncio.sleep(0.001)
-                await self._pipeline.answer(batch, await self._pipeline.read(batch, model), model, "sweep")
+                await self._pipeline.answer(batch, model, "sweep")
                 await asyncio.sleep(0)
 
         # Two lanes, so that the store reads one batch while the model runs the other.
@@ -97,35 +97,25 @@ class Batcher:
     async def _look_up(self, series_ids: list[str]) -> list[Stored | None]:
         return await self._store.read(series_ids, ())
 
-    def _cached(self, series_id: str, stored: Stored | None, model: ServedModel | None) -> Result | None:
+    def _cached(self, series_id: str, stored: Stored | None, wish: Wish) -> Result | None:
         if stored is None:
             return unknown_series(series_id)
-        model = model or self._registry.lineup.route(series_id)
-        forecast = cached_forecast(stored, model)
+        model = wish.model or self._registry.lineup.route(series_id)
+        forecast = None if wish.all_levels else cached_forecast(stored, model)
         return Answer(forecast, model, stored.memo) if forecast else None
 
-    async def _cached_or_computed(self, series_ids: Sequence[str], model: ServedModel | None) -> dict[str, Result]:
+    async def _cached_or_computed(self, series_ids: Sequence[str], wish: Wish) -> dict[str, Result]:
         found = zip(series_ids, await self._store.read(series_ids, ()), strict=True)
-        results = {key: result for key, stored in found if (result := self._cached(key, stored, model))}
+        results = {key: result for key, stored in found if (result := self._cached(key, stored, wish))}
         due = [series_id for series_id in series_ids if series_id not in results]
-        return (await self.compute(due, model)) | results if due else results
+        return (await self.compute(due, wish)) | results if due else results
 
     async def _serve(self, requests: list[_Request]) -> list[dict[str, Result]]:
-        wanted: defaultdict[ServedModel | None, dict[str, None]] = defaultdict(dict)
-        for ids, named in requests:
-            for series_id in ids:
-                wanted[named][series_id] = None
-        results: dict[ServedModel | None, dict[str, Result]] = {named: {} for named in wanted}
-        for named, distinct in wanted.items():
-            for routed, ids in self._by_model(distinct).items():
-                model = named or routed
-                found = await self._pipeline.read(ids, model)
-                results[named] |= await self._pipeline.answer(ids, found, model, "request", remember=model is routed)
-        return [results[named] for _, named in requests]
-
-    def _by_model(self, series_ids: Iterable[str]) -> dict[ServedModel, list[str]]:
-        groups: defaultdict[ServedModel, list[str]] = defaultdict(list)
-        route = self._registry.lineup.route
-        for series_id in series_ids:
-            groups[route(series_id)].append(series_id)
-        return groups
+        wanted: defaultdict[Wish, list[str]] = defaultdict(list)
+        for ids, wish in requests:
+            wanted[wish] += ids
+        results: dict[Wish, dict[str, Result]] = {wish: {} for wish in wanted}
+        for wish, all_ids in wanted.items():
+            for routed, ids in self._registry.lineup.by_route(dict.fromkeys(all_ids)).items():
+                results[wish] |= await self._pipeline.answer(ids, routed, "request", wish)
+        return [results[wish] for _, wish in requests]

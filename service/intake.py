@@ -56,9 +56,11 @@ class Intake:
                 points[series_id, VALUE] = {time: value}
 
     def series_ids(self) -> list[str]:
-        return list(dict.fromkeys([observation["series_id"] for _, observation in self._accepted()]))
+        accepted = [one for _, one in self._accepted()] if self.rejections else self._observations
+        return list({one["series_id"]: None for one in accepted if one})
 
-    async def store(self, writer: Writer, metrics: Metrics) -> None:
+    async def store(self, writer: Writer, metrics: Metrics, for_sweep: bool = True) -> None:
+        self._writes.for_sweep = for_sweep
         if refusals := await writer.write(self._writes):
             self._refuse(refusals)
         metrics.accepted.inc(self.accepted)

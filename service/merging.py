@@ -22,6 +22,8 @@ class Writes:
     """Values by time."""
     texts: dict[Column, set[str]] = field(default_factory=dict)
     """The categories whose codes are among the points."""
+    for_sweep: bool = True
+    """False where the request that writes the series also forecasts them."""
 
 
 class Refusal(NamedTuple):

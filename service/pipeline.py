@@ -34,6 +34,17 @@ class Answer(NamedTuple):
 Result: TypeAlias = Answer | RollcastError
 
 
+class Wish(NamedTuple):
+    """What a request wants that a series' usual forecast may not have."""
+
+    model: ServedModel | None = None
+    """In place of the series' route."""
+    all_levels: bool = False
+
+
+USUAL = Wish()
+
+
 class Pipeline:
     def __init__(self, store: Store, keeper: Keeper, metrics: Metrics) -> None:
         self._store, self._keeper, self._metrics = store, keeper, metrics
@@ -42,22 +53,17 @@ class Pipeline:
     def close(self) -> None:
         self._thread.shutdown(cancel_futures=True)
 
-    async def read(self, ids: list[str], model: ServedModel) -> list[Stored | None]:
-        started = time.perf_counter()
+    async def answer(self, ids: list[str], routed: ServedModel, source: str, wish: Wish = USUAL) -> dict[str, Result]:
+        """Computes what is not cached. New forecasts by the series' own route are scored and cached."""
+        model, started = wish.model or routed, time.perf_counter()
         found = await self._store.read(ids, model.columns)
         self._metrics.stage("store").observe(time.perf_counter() - started)
-        return found
-
-    async def answer(
-        self, ids: list[str], found: list[Stored | None], model: ServedModel, source: str, remember: bool = True
-    ) -> dict[str, Result]:
-        """Computes what is not cached. With `remember`, the new forecasts are scored and cached."""
         results: dict[str, Result] = {}
         due: dict[str, Stored] = {}
         for series_id, stored in zip(ids, found, strict=True):
             if stored is None:
                 results[series_id] = unknown_series(series_id)
-            elif forecast := cached_forecast(stored, model):
+            elif not wish.all_levels and (forecast := cached_forecast(stored, model)):
                 results[series_id] = Answer(forecast, model, stored.memo)
             else:
                 due[series_id] = stored
@@ -66,21 +72,22 @@ class Pipeline:
             outcomes = await self._forecast([_to_series(stored) for stored in due.values()], model)
             for (series_id, stored), outcome in zip(due.items(), outcomes, strict=True):
                 if isinstance(outcome, Forecast):
-                    memo = self._keeper.keep(series_id, stored, model, outcome) if remember else None
+                    memo = self._keeper.keep(series_id, stored, model, outcome) if model is routed else None
                     results[series_id] = Answer(outcome, model, memo)
                 else:
                     results[series_id] = outcome
         return results
 
     async def _forecast(self, batch: list[Series], model: ServedModel) -> list[Outcome]:
-        if model.device == "cpu" and model.seconds_per_series * len(batch) < _INLINE_SECONDS:
+        if model.device == "cpu" and model.cpu_seconds_per_series * len(batch) < _INLINE_SECONDS:
             return self._measured(batch, model)
         return await asyncio.wrap_future(self._thread.submit(self._measured, batch, model))
 
     def _measured(self, batch: list[Series], model: ServedModel) -> list[Outcome]:
+        started = time.perf_counter()
         outcomes, metrics = model.forecast(batch), self._metrics
         metrics.stage("inference").observe(model.inference_seconds)
-        metrics.stage("preparation").observe(model.seconds_per_series * len(batch) - model.inference_seconds)
+        metrics.stage("preparation").observe(time.perf_counter() - started - model.inference_seconds)
         methods = [outcome.method for outcome in outcomes if isinstance(outcome, Forecast)]
         for method in ("model", "baseline"):
             metrics.forecasts(model.name, method).inc(methods.count(method))
@@ -89,5 +96,8 @@ class Pipeline:
 
 def _to_series(stored: Stored) -> Series:
     columns = stored.columns
+    target = np.frombuffer(columns.get(VALUE, b""), POINT)
+    if not stored.catalog:
+        return Series(target)
     features = {name: np.frombuffer(columns[name], POINT) if name in columns else NO_POINTS for name in stored.catalog}
-    return Series(np.frombuffer(columns.get(VALUE, b""), POINT), features)
+    return Series(target, features)

@@ -5,7 +5,7 @@ import glob
 import logging
 import re
 import tomllib
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -43,6 +43,14 @@ class Lineup:
 
     def route(self, series_id: str) -> ServedModel:
         return self._only or next((model for match, model in self._matchers if match(series_id)), self.models[BASELINE])
+
+    def by_route(self, series_ids: Iterable[str]) -> dict[ServedModel, list[str]]:
+        if self._only:
+            return {self._only: list(series_ids)}
+        groups: dict[ServedModel, list[str]] = {}
+        for series_id in series_ids:
+            groups.setdefault(self.route(series_id), []).append(series_id)
+        return groups
 
     def uses(self, model: ServedModel) -> bool:
         return model.name in self.routes.values() or (model.name == BASELINE and "*" not in self.routes)

@@ -1,7 +1,8 @@
 """Forecasts as JSON."""
 
 from collections.abc import AsyncIterator
-from typing import Any
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 import orjson
@@ -9,6 +10,8 @@ import orjson
 from forecast_core import clock
 from forecast_core.errors import RollcastError
 from forecast_core.forecast import timeline
+from forecast_core.forecast_table import Timeline
+from forecast_core.steps import Step
 from forecast_core.wire import SeriesError
 from service.pipeline import Answer, Result
 from service.query import Query
@@ -24,19 +27,37 @@ def to_json(content: object) -> bytes:
 def forecast_reply(series_id: str, answer: Answer, query: Query) -> dict[str, Any]:
     """A `ForecastReply`, with arrays for its lists."""
     forecast, model, _ = answer
-    steps = timeline(forecast.step, model.zone, forecast.origin, forecast.horizon)
-    is_past = steps.view(np.int64).item(-1) + forecast.step.duration < clock.now()
+    step, selection = forecast.step, query.selection_for(model)
+    steps, as_of, timestamps, end = _times(step, model.zone, forecast.origin, forecast.first_lead, forecast.horizon)
+    table: dict[str, Any] = selection.table(forecast, steps, forecast.first_lead)
+    if selection.has_all_rows:
+        table["timestamp"] = timestamps
     return {
         "series_id": series_id,
         "model": model.name,
         "model_version": model.version,
         "method": forecast.method,
-        "as_of": steps[0],
-        "step": forecast.step.iso,
+        "as_of": as_of,
+        "step": step.iso,
         "imputed": forecast.imputed,
-        "notes": [*forecast.notes, _IN_THE_PAST] if is_past else forecast.notes,
-        "forecast": query.selection_for(model).table(forecast, steps, forecast.first_lead),
+        "notes": [*forecast.notes, _IN_THE_PAST] if end < clock.now() else forecast.notes,
+        "forecast": table,
     }
+
+
+class _Times(NamedTuple):
+    steps: Timeline
+    as_of: orjson.Fragment
+    timestamps: orjson.Fragment
+    end: int
+
+
+@lru_cache(maxsize=1024)
+def _times(step: Step, zone: str, origin: int, first_lead: int, horizon: int) -> _Times:
+    """Encoded once for all the series that share them, since a timestamp takes longer to write than a number."""
+    steps = timeline(step, zone, origin, horizon)
+    as_of, timestamps = (orjson.Fragment(to_json(part)) for part in (steps[0], steps[first_lead:]))
+    return _Times(steps, as_of, timestamps, steps.view(np.int64).item(-1) + step.duration)
 
 
 async def forecasts_reply(results: AsyncIterator[tuple[str, Result]], query: Query) -> dict[str, Any]:

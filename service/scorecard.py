@@ -8,29 +8,22 @@ import struct
 from dataclasses import dataclass, fields
 from math import isnan, nan
 from operator import attrgetter
-from typing import NamedTuple, Self
+from typing import Self, TypeAlias
+
+import numpy as np
 
 from forecast_core.arrays import Floats
 from forecast_core.forecast import Forecast
-from forecast_core.spec import LEVELS
 
 ANOMALY_DISTANCE = 4.0
 """A point this many times as far from the median as the band's edge is anomalous: 5 sigma, for normal errors."""
 
-_BAND = slice(LEVELS.index(0.1), LEVELS.index(0.9) + 1, LEVELS.index(0.5) - LEVELS.index(0.1))
 _FIELDS = struct.Struct("<IIdd qqIIdd qddd qdddd")
 _SHARES = struct.Struct("<fff")
 _FARTHEST = 1e6
 
-
-class Tally(NamedTuple):
-    """What one update added."""
-
-    scored: int
-    in_band: int
-    error: float
-    naive_error: float
-    anomalies: int
+Tally: TypeAlias = tuple[int, int, float, float, int]
+"""What one update added: steps scored, those in the band, their error, seasonal naive's, and anomalies."""
 
 
 @dataclass(slots=True)
@@ -64,7 +57,7 @@ class Scorecard:
     distance: float = 0.0
 
     held: bytes = b""
-    """p10, the median and p90 of each lead, as shares of the span."""
+    """p10, the median and p90 of each lead, as shares of the span: float32 would lose a wave on top of 1e9."""
 
     @classmethod
     def unpack(cls, packed: bytes) -> Self:
@@ -90,16 +83,19 @@ class Scorecard:
             anomalies = self._judge_newest(forecast.origin, history, steps_on, last_step_is_open)
             if anomalies or steps_on - last_step_is_open >= self.next_lead:
                 tally = self._score(forecast, history, steps_on, last_step_is_open, anomalies)
-        lowest, span, shares = forecast.bands[0]
-        low, median, high = shares[_BAND, 0].tolist()
         self.upcoming_at = forecast.origin + forecast.first_lead * width
-        self.upcoming_low, self.upcoming_median = lowest + span * low, lowest + span * median
-        self.upcoming_high = lowest + span * high
+        self.upcoming_low, self.upcoming_median, self.upcoming_high = forecast.band[0, :, 0].tolist()
         if width != self.width or self.next_lead > self.last_lead or forecast.origin == self.origin:
-            self.width, self.origin, self.lowest, self.span = width, forecast.origin, lowest, span
-            self.next_lead, self.last_lead = forecast.first_lead, forecast.first_lead + shares.shape[1] - 1
-            self.held = shares[_BAND].T.tobytes()
+            self._hold(forecast)
         return tally
+
+    def _hold(self, forecast: Forecast) -> None:
+        band = forecast.band[0]
+        self.width, self.origin = forecast.step.width, forecast.origin
+        self.next_lead, self.last_lead = forecast.first_lead, forecast.horizon
+        self.lowest = min(band[0].tolist())
+        self.span = max(band[2].tolist()) - self.lowest
+        self.held = ((band - self.lowest) / (self.span or 1)).astype(np.float32).T.tobytes()
 
     def _expected(self, lead: int) -> tuple[float, float, float]:
         low, median, high = _SHARES.unpack_from(self.held, (lead - self.last_lead - 1) * _SHARES.size)
@@ -125,7 +121,7 @@ class Scorecard:
         self.next_lead = max(self.next_lead, last + 1)
         self.scored, self.in_band = self.scored + scored, self.in_band + in_band
         self.error, self.naive_error = self.error + error, self.naive_error + naive_error
-        return Tally(scored, in_band, error, naive_error, anomalies)
+        return scored, in_band, error, naive_error, anomalies
 
     def _judge_newest(self, origin: int, history: Floats, steps_on: int, is_open: bool) -> int:
         """Returns 1 for a new anomaly. A correction is judged by the same band as the point it replaces."""

@@ -35,7 +35,7 @@ class ServedModel:
         self.version = bundle.manifest.version if bundle else version("rollcast")
         self.device = bundle.device if bundle else "cpu"
         self.precision = bundle.precision if bundle else None
-        self.seconds_per_series = 0.0
+        self.cpu_seconds_per_series = 0.0
         self.inference_seconds = 0.0
         """Both of the latest batch."""
 
@@ -75,9 +75,9 @@ class ServedModel:
         return min(max(spec.buffer_points, ahead), MAX_BUFFER)
 
     def forecast(self, batch: Sequence[Series]) -> list[Outcome]:
-        started, self.inference_seconds = time.perf_counter(), 0.0
+        started, self.inference_seconds = time.thread_time(), 0.0
         outcomes = self._forecast_each_if_need_be(batch)
-        self.seconds_per_series = (time.perf_counter() - started) / len(batch)
+        self.cpu_seconds_per_series = (time.thread_time() - started) / len(batch)
         return outcomes
 
     def warm_up(self) -> None:

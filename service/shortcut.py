@@ -5,7 +5,7 @@ is out of the ordinary (a large or chunked body, pipelining, `Connection: close`
 """
 
 import asyncio
-from typing import Any, cast
+from typing import Any
 from urllib.parse import unquote
 
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
@@ -22,6 +22,7 @@ class _Exchange:
 
     response_started = response_complete = disconnected = False
     keep_alive = True
+    task: asyncio.Task[None]
     message_event = asyncio.Event()  # set by uvicorn, and awaited by nobody
 
     def __init__(self, route: LeanRoute, path: str, query: bytes, headers: dict[bytes, bytes]) -> None:
@@ -31,6 +32,27 @@ class _Exchange:
 class ShortcutProtocol(HttpToolsProtocol):
     app: Gate
     cycle: Any
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._watch()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._watchdog.cancel()
+        super().connection_lost(exc)
+
+    def _watch(self) -> None:
+        """Closes a connection that stays idle from one look to the next, which spares each request a timer."""
+        newest = self.cycle
+        was_idle = newest is None or newest.response_complete
+
+        def look() -> None:
+            if was_idle and self.cycle is newest:
+                self.transport.close()
+            else:
+                self._watch()
+
+        self._watchdog = self.loop.call_later(self.timeout_keep_alive, look)
 
     def on_headers_complete(self) -> None:
         target, _, query = self.url.partition(b"?")
@@ -57,22 +79,14 @@ class ShortcutProtocol(HttpToolsProtocol):
 
     def on_message_complete(self) -> None:
         if type(self.cycle) is _Exchange:
-            self.tasks.add(self.loop.create_task(self._answer(self.cycle)))
+            self.cycle.task = self.loop.create_task(self._answer(self.cycle))
         else:
             super().on_message_complete()
 
     async def _answer(self, exchange: _Exchange) -> None:
-        try:
-            status, headers, body = await self.app.answer(
-                self.app_state["service"],
-                exchange.route,
-                exchange.path,
-                exchange.query,
-                exchange.headers,
-                exchange.body,
-            )
-        finally:
-            self.tasks.discard(cast(asyncio.Task[None], asyncio.current_task()))
+        status, headers, body = await self.app.answer(
+            self.app_state["service"], exchange.route, exchange.path, exchange.query, exchange.headers, exchange.body
+        )
         exchange.response_complete = True
         if exchange.disconnected:
             return
@@ -82,4 +96,5 @@ class ShortcutProtocol(HttpToolsProtocol):
         self.transport.write(b"".join([STATUS_LINE[status], *lines, b"\r\n", body]))
         if not exchange.keep_alive:
             self.transport.close()
-        self.on_response_complete()
+        elif self.pipeline:
+            self.on_response_complete()

@@ -56,7 +56,8 @@ class Writer:
         ]
         refusals: Refusals = {}
         if runs:
-            left, created = await self._store.append(runs, self.capacity, max(self._max_series - self.series_count, 0))
+            room = max(self._max_series - self.series_count, 0)
+            left, created = await self._store.append(runs, self.capacity, room, writes.for_sweep)
             self.series_count += created
             if left:
                 refusals = await self._merge([runs[index] for index in left], writes)
@@ -104,7 +105,7 @@ class Writer:
 
 
 def _combined(requests: list[Writes]) -> Writes:
-    combined = Writes()
+    combined = Writes(for_sweep=any(request.for_sweep for request in requests))
     for request in requests:
         for column, points in request.points.items():
             if (earlier := combined.points.setdefault(column, points)) is not points:

@@ -85,5 +85,5 @@ async def _fill(settings: Settings, fleet: Fleet) -> None:
     for ids, times, values in fleet.histories():
         rows = make_points(times * SECOND, values)
         runs = [(key, VALUE, row[~np.isnan(row["value"])].tobytes(), "") for key, row in zip(ids, rows, strict=True)]
-        await store.append(runs, DEFAULT_BUFFER, len(runs))
+        await store.append(runs, DEFAULT_BUFFER, len(runs), for_sweep=True)
     await store.close()

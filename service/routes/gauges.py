@@ -37,7 +37,7 @@ class _Gauges(Collector):
         return [self._values, self._as_of, self._available]
 
     def add(self, series_id: str, result: Result) -> None:
-        if not isinstance(result, Answer) or not result.forecast.bands:
+        if not isinstance(result, Answer) or result.forecast.label:
             for name in self._spans or [""]:
                 self._available.add_metric([series_id, name], 0)
             return
@@ -79,7 +79,7 @@ async def get_forecast_gauges(
         raise TooLargeError(f"a scrape may cover at most {MAX_SERIES} series: split it, by longer prefixes")
 
     gauges = _Gauges(spans)
-    async for series_id, result in service.batcher.forecast_many(sorted(ids), None):
+    async for series_id, result in service.batcher.forecast_many(sorted(ids)):
         gauges.add(series_id, result)
     return Response(generate_latest(gauges), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 

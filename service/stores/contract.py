@@ -44,12 +44,13 @@ class Replacement(NamedTuple):
     columns: dict[str, bytes]
 
 
-class MemoUpdate(NamedTuple):
+@dataclass(slots=True)
+class MemoUpdate:
     series_id: str
     memo: bytes
     """Starts with its key, which starts with the stamp it was computed from."""
     replaces: bytes
-    """The key of the memo it follows, or nothing. If another has been saved since, this one is dropped."""
+    """The key of the memo it follows, or nothing. If another has been saved since, the sweep decides."""
     worst: float | None
     anomalous: float | None
     """The series' places in the rankings. None leaves one as it is; zero takes the series off it."""
@@ -72,11 +73,12 @@ class Store(ABC):
         """Raises the recorded capacity to `at_least`, or with `lower` sets it to that, and returns it."""
 
     @abstractmethod
-    async def append(self, runs: Sequence[Run], capacity: int, room: int) -> tuple[list[int], int]:
+    async def append(self, runs: Sequence[Run], capacity: int, room: int, for_sweep: bool) -> tuple[list[int], int]:
         """Stores the runs that need no merging. Returns the indexes of the others, and the series created.
 
         Such a run fits its column, follows its newest point, has no text that is new to it and, if it is a
         feature's, does not reach past the newest value. A run of values may also create a series, `room` times.
+        Without `for_sweep`, the series need not be marked as changed.
         """
 
     @abstractmethod
@@ -92,7 +94,7 @@ class Store(ABC):
 
     @abstractmethod
     async def save_memos(self, updates: Sequence[MemoUpdate]) -> list[bool]:
-        """Also takes a series off the changed list if its memo is of the current revision."""
+        """False for a series that is gone, or that has got another memo since, which marks it as changed."""
 
     @abstractmethod
     def claim_changed(self, at_a_time: int) -> AsyncIterator[list[str]]:

@@ -10,6 +10,7 @@ from typing import Any
 from forecast_core.table import POINT
 from service.stores import redis_layout as layout
 from service.stores.contract import (
+    MEMO_KEY_BYTES,
     STORE_FORMAT,
     VALUE,
     MemoUpdate,
@@ -30,7 +31,7 @@ _RUNS_PER_CALL = 2500
 _SERIES_PER_CALL = 256
 
 _short, _long = struct.Struct("<H").pack, struct.Struct("<I").pack
-_ranks = struct.Struct("<ddH").pack
+_memo_head = struct.Struct(f"<dd{MEMO_KEY_BYTES}sH").pack
 
 
 class RedisStore(Store):
@@ -49,7 +50,7 @@ class RedisStore(Store):
         require_readable(found_format, self._link.address)
         return int(capacity)
 
-    async def append(self, runs: Sequence[Run], capacity: int, room: int) -> tuple[list[int], int]:
+    async def append(self, runs: Sequence[Run], capacity: int, room: int, for_sweep: bool) -> tuple[list[int], int]:
         ids = [run[0].encode() for run in runs]
         partitions = list(map(partition_of, ids))
         revision, created = new_revision(), 0
@@ -67,7 +68,8 @@ class RedisStore(Store):
                     token, middle = column_token(column), _short(len(name)) + name + _long(len(texts)) + texts.encode()
                 fields += (partitions[row], token, _short(len(ids[row])), ids[row], middle, _long(len(points)), points)
             share = room * len(rows) // len(runs)
-            reply = await self._link.run("append", partitions[rows[0]], b"".join(fields), revision, capacity, share)
+            arguments = b"".join(fields), revision, capacity, share, int(for_sweep)
+            reply = await self._link.run("append", partitions[rows[0]], *arguments)
             created += reply[0]
             refused.extend([rows[index] for index in reply[1:]])
             return rows
@@ -87,7 +89,13 @@ class RedisStore(Store):
                 name, size = column.encode(), column_capacity(column, capacity) * POINT.itemsize
                 fields += (_short(len(name)), name, _long(size), _long(len(points)), points)
             records.append(b"".join(fields))
-        return await self._apply("replace", records)
+        partitions = [record[: len(PARTITIONS[0])] for record in records]
+
+        async def call(rows: Sequence[int]) -> list[bool]:
+            reply = await self._link.run("replace", partitions[rows[0]], b"".join([records[row] for row in rows]))
+            return list(map(bool, reply))
+
+        return list(await self._link.scatter(partitions, _SERIES_PER_CALL, call))
 
     async def read(self, series_ids: Sequence[str], columns: Sequence[str]) -> list[Stored | None]:
         ids = [series_id.encode() for series_id in series_ids]
@@ -113,13 +121,23 @@ class RedisStore(Store):
         return bool(await self._link.run("delete", partition, partition, name, basis.stamp, *keys))
 
     async def save_memos(self, updates: Sequence[MemoUpdate]) -> list[bool]:
-        records = []
-        for series_id, memo, replaces, worst, anomalous in updates:
-            name = series_id.encode()
-            ranks = _ranks(-1 if worst is None else worst, -1 if anomalous is None else anomalous, len(name))
-            fields = partition_of(name), ranks, name, len(replaces).to_bytes(), replaces, _long(len(memo)), memo
-            records.append(b"".join(fields))
-        return await self._apply("save_memos", records)
+        ids = [update.series_id.encode() for update in updates]
+        partitions = list(map(partition_of, ids))
+
+        async def call(rows: Sequence[int]) -> list[bool]:
+            fields: list[bytes] = []
+            for row in rows:
+                one = updates[row]
+                worst, anomalous = (
+                    -1 if one.worst is None else one.worst,
+                    -1 if one.anomalous is None else one.anomalous,
+                )
+                fields += (partitions[row], _memo_head(worst, anomalous, one.replaces, len(ids[row])), ids[row])
+            # Lua hashes every string that it makes, so the memos go apart and are never cut out of a longer one.
+            memos = [updates[row].memo for row in rows]
+            return list(map(bool, await self._link.run("save_memos", partitions[rows[0]], b"".join(fields), *memos)))
+
+        return list(await self._link.scatter(partitions, _SERIES_PER_CALL, call))
 
     async def claim_changed(self, at_a_time: int) -> AsyncIterator[list[str]]:
         for rows in self._link.by_node():
@@ -152,16 +170,6 @@ class RedisStore(Store):
         flat = list(chain.from_iterable(pages))
         best = heapq.nlargest(limit, zip(map(float, flat[1::2]), flat[::2], strict=True))
         return [(series_id.decode(), score) for score, series_id in best]
-
-    async def _apply(self, script: str, records: list[bytes]) -> list[bool]:
-        """Runs a script over records that each start with their partition. It answers yes or no for each."""
-        partitions = [record[: len(PARTITIONS[0])] for record in records]
-
-        async def call(rows: Sequence[int]) -> list[bool]:
-            reply = await self._link.run(script, partitions[rows[0]], b"".join([records[row] for row in rows]))
-            return list(map(bool, reply))
-
-        return list(await self._link.scatter(partitions, _SERIES_PER_CALL, call))
 
     async def _on_each_partition(self, command: str, index: str, *args: bytes | str | int) -> Sequence[Any]:
         async def call(rows: Sequence[int]) -> Any:

@@ -11,7 +11,6 @@ from forecast_core.table import POINT
 from service.stores.contract import (
     MEMO_KEY_BYTES,
     REVISION_BYTES,
-    STAMP_BYTES,
     VALUE,
     MemoUpdate,
     Ranking,
@@ -50,12 +49,12 @@ class SqliteStore(Store):
                 db.execute("REPLACE INTO settings VALUES ('capacity', ?)", [capacity])
         return capacity
 
-    async def append(self, runs: Sequence[Run], capacity: int, room: int) -> tuple[list[int], int]:
+    async def append(self, runs: Sequence[Run], capacity: int, room: int, for_sweep: bool) -> tuple[list[int], int]:
         refused: list[int] = []
         created = 0
         async with self._link.writing() as db:
             for first in range(0, len(runs), _ROWS_PER_QUERY):
-                left, new = _append(db, runs[first : first + _ROWS_PER_QUERY], capacity, room - created)
+                left, new = _append(db, runs[first : first + _ROWS_PER_QUERY], capacity, room - created, for_sweep)
                 refused += (first + index for index in left)
                 created += new
                 await asyncio.sleep(0)
@@ -69,7 +68,7 @@ class SqliteStore(Store):
                 key = series_id.encode()
                 applied.append(stamps.get(key) == (basis.stamp if basis else None))
                 if applied[-1]:
-                    _touch(db, [(key, stamps.get(key), orjson.dumps(catalog))], revision)
+                    _touch(db, [(key, stamps.get(key), orjson.dumps(catalog))], revision, True)
                     for column, points in columns.items():
                         tail = key, column, time_at(points, -1), column_capacity(column, capacity), b""
                         db.execute("REPLACE INTO tails VALUES (?, ?, ?, ?, ?)", tail)
@@ -100,20 +99,21 @@ class SqliteStore(Store):
     async def save_memos(self, updates: Sequence[MemoUpdate]) -> list[bool]:
         keys = [update.series_id.encode() for update in updates]
         query = f"SELECT id, stamp, substr(memo, 1, {MEMO_KEY_BYTES}) FROM series LEFT JOIN memos USING (id)"
-        saved, memos, swept, ranks = [], [], [], []
+        saved, memos, ranks, overtaken = [], [], [], []
         async with self._link.writing(durable=False) as db:
             found = {key: (stamp, memo_key or b"") for key, stamp, memo_key in _select(db, query, keys)}
-            for key, (_, memo, replaces, worst, anomalous) in zip(keys, updates, strict=True):
-                stamp, memo_key = found.get(key, (b"", b""))
-                saved.append(stamp[:REVISION_BYTES] == memo[:REVISION_BYTES] and memo_key == replaces)
+            for key, update in zip(keys, updates, strict=True):
+                memo, (stamp, memo_key) = update.memo, found.get(key, (b"", b""))
+                saved.append(stamp[:REVISION_BYTES] == memo[:REVISION_BYTES] and memo_key == update.replaces)
                 if saved[-1]:
                     found[key] = stamp, memo[:MEMO_KEY_BYTES]
                     memos.append((key, memo))
-                    swept += [(key,)] * (stamp == memo[:STAMP_BYTES])
-                    scores = ("worst", worst), ("anomalous", anomalous)
+                    scores = ("worst", update.worst), ("anomalous", update.anomalous)
                     ranks += [(key, ranking, score) for ranking, score in scores if score is not None]
+                elif memo_key:
+                    overtaken.append((key,))
+            db.executemany("INSERT OR IGNORE INTO changed VALUES (?)", overtaken)
             db.executemany("INSERT INTO memos VALUES (?, ?) ON CONFLICT DO UPDATE SET memo = excluded.memo", memos)
-            db.executemany("DELETE FROM changed WHERE id = ?", swept)
             db.executemany("REPLACE INTO ranks VALUES (?, ?, ?)", ranks)
         return saved
 
@@ -144,7 +144,9 @@ class SqliteStore(Store):
             return [(key.decode(), score) for key, score in db.execute(query, (ranking, limit))]
 
 
-def _append(db: sqlite3.Connection, runs: Sequence[Run], capacity: int, room: int) -> tuple[list[int], int]:
+def _append(
+    db: sqlite3.Connection, runs: Sequence[Run], capacity: int, room: int, for_sweep: bool
+) -> tuple[list[int], int]:
     keys = [run[0].encode() for run in runs]
     series, tails = {}, {}
     query = "SELECT id, stamp, catalog, name, newest, capacity, points FROM series JOIN tails USING (id)"
@@ -177,15 +179,18 @@ def _append(db: sqlite3.Connection, runs: Sequence[Run], capacity: int, room: in
         tails[key, column], touched[key] = [last, size, tail], series[key]
         rows.append((key, column, last, size, tail))
     db.executemany("REPLACE INTO tails VALUES (?, ?, ?, ?, ?)", rows)
-    _touch(db, touched.values(), new_revision())
+    _touch(db, touched.values(), new_revision(), for_sweep)
     return refused, created
 
 
-def _touch(db: sqlite3.Connection, series: Collection[tuple[bytes, bytes | None, bytes]], revision: bytes) -> None:
-    """Gives each series (its id, its stamp unless it is new, its catalog) the revision, and marks it changed."""
+def _touch(
+    db: sqlite3.Connection, series: Collection[tuple[bytes, bytes | None, bytes]], revision: bytes, for_sweep: bool
+) -> None:
+    """Gives each series (its id, its stamp unless it is new, its catalog) the revision."""
     rows = [(key, (stamp or revision)[:REVISION_BYTES] + revision, catalog) for key, stamp, catalog in series]
     db.executemany("REPLACE INTO series VALUES (?, ?, ?)", rows)
-    db.executemany("INSERT OR IGNORE INTO changed VALUES (?)", [row[:1] for row in rows])
+    if for_sweep:
+        db.executemany("INSERT OR IGNORE INTO changed VALUES (?)", [row[:1] for row in rows])
     if created := sum(stamp is None for _, stamp, _ in series):
         _add_to_count(db, created)
 

@@ -3,7 +3,7 @@
 local runs, revision, capacity, room = ARGV[1], ARGV[2], tonumber(ARGV[3]), tonumber(ARGV[4])
 local call, read, pack, sub, find = redis.call, struct.unpack, struct.pack, string.sub, string.find
 local VALUE_ENTRY = 27
-local reply, changed = { 0 }, {}
+local reply, changed, for_sweep = { 0 }, {}, ARGV[5] == '1'
 
 local function knows(state, texts)
   for token in string.gmatch(texts, '%S+') do
@@ -53,11 +53,11 @@ local at, index = 1, 0
 while at <= #runs do
   local partition, token, id, column, texts, points
   partition, token, id, column, texts, points, at = read('<c7c8Hc0Hc0I4c0I4c0', runs, at)
-  if append(partition, token, id, column, texts, points) then
+  if not append(partition, token, id, column, texts, points) then
+    reply[#reply + 1] = index
+  elseif for_sweep then
     local ids = changed[partition]
     if ids then ids[#ids + 1] = id else changed[partition] = { id } end
-  else
-    reply[#reply + 1] = index
   end
   index = index + 1
 end

@@ -1,20 +1,25 @@
 #!lua flags=allow-cross-slot-keys
 -- Saves each memo whose series still exists and whose predecessor is still there. Returns 1 or 0 for each.
-local records, reply, at = ARGV[1], {}, 1
-local call, sub = redis.call, string.sub
+local heads, reply, at = ARGV[1], {}, 1
+local call, read, sub = redis.call, struct.unpack, string.sub
+local NO_MEMO = string.rep('\0', 32)
 
 local function rank(key, id, score)
   if score > 0 then call('ZADD', key, score, id) elseif score == 0 then call('ZREM', key, id) end
 end
 
 redis.set_repl(redis.REPL_NONE)
-while at <= #records do
-  local partition, worst, anomalous, id, replaces, memo
-  partition, worst, anomalous, id, replaces, memo, at = struct.unpack('<c7ddHc0Bc0I4c0', records, at)
-  local stamp, memo_key = call('GETRANGE', partition .. 's' .. id, '0', '23'), partition .. 'm' .. id
-  local saved = sub(stamp, 1, 12) == sub(memo, 1, 12) and call('GETRANGE', memo_key, '0', '31') == replaces
+for index = 2, #ARGV do
+  local memo, partition, worst, anomalous, replaces, id, saved = ARGV[index]
+  partition, worst, anomalous, replaces, id, at = read('<c7ddc32Hc0', heads, at)
+  local memo_key = partition .. 'm' .. id
+  local found = call('GETRANGE', memo_key, '0', '31')
+  if found == '' and replaces == NO_MEMO then
+    saved = call('GETRANGE', partition .. 's' .. id, '0', '11') == sub(memo, 1, 12)
+  else
+    saved = found == replaces -- a delete takes the memo too, so this shows that the series is still there
+  end
   if saved then
-    if stamp == sub(memo, 1, 24) then call('SREM', partition .. 'changed', id) end
     -- A memo is many times the size of a point, so it is logged only when a ranking changes.
     local is_logged = worst >= 0 or anomalous >= 0
     if is_logged then redis.set_repl(redis.REPL_ALL) end
@@ -24,7 +29,9 @@ while at <= #records do
       rank(partition .. 'anomalous', id, anomalous)
       redis.set_repl(redis.REPL_NONE)
     end
+  elseif found ~= '' then
+    call('SADD', partition .. 'changed', id)
   end
-  reply[#reply + 1] = saved and 1 or 0
+  reply[index - 1] = saved and 1 or 0
 end
 return reply
