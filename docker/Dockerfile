@@ -49,7 +49,6 @@ CMD ["rollcast", "serve"]
 FROM runtime AS train
 COPY --from=train-packages /opt/venv /opt/venv
 COPY --from=app /opt/app /opt/venv
-ENV TQDM_DISABLE=1
 HEALTHCHECK NONE
 CMD ["rollcast", "--help"]
 

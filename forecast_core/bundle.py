@@ -12,8 +12,9 @@ from forecast_core.errors import RollcastError
 from forecast_core.folders import read_intact
 from forecast_core.forecaster import ModelForecaster
 from forecast_core.manifest import MEAN_LIMITS, Manifest, Precision, graph_file, probes_file, read_manifest
-from forecast_core.runtime import Device, DeviceUnavailableError, Graph, is_installed
-from forecast_core.windows import Inputs
+from forecast_core.padding import PADDED_SIZES
+from forecast_core.runtime import Device, DeviceUnavailableError, is_installed, open_graph
+from forecast_core.windows import Inputs, Predictor
 
 log = logging.getLogger(__name__)
 
@@ -70,12 +71,18 @@ def _precisions(manifest: Manifest, device: Device, wanted: Precision | Literal[
     return [reduced, "fp32"] if is_worth_trying else ["fp32"]
 
 
-def _open_graph(manifest: Manifest, files: dict[str, bytes], device: Device, precision: Precision) -> Graph:
+def _open_graph(manifest: Manifest, files: dict[str, bytes], device: Device, precision: Precision) -> Predictor:
     if failure := manifest.graphs[precision].failure:
         raise UnusableGraphError(f"the {precision} graph failed at export ({failure}): use --precision auto")
-    graph = Graph(files[graph_file(manifest.version, precision)], device)
-    probes = np.load(io.BytesIO(files[probes_file(manifest.version)]), allow_pickle=False)
-    drift = np.abs(graph(Inputs(*(probes[name] for name in Inputs._fields))) - probes[precision]).mean()
+    graph = open_graph(files[graph_file(manifest.version, precision)], device, precision == "fp16")
+    try:
+        probes = np.load(io.BytesIO(files[probes_file(manifest.version)]), allow_pickle=False)
+        inputs, expected = Inputs(*(probes[name] for name in Inputs._fields)), probes[precision]
+    except (ValueError, KeyError) as error:
+        raise UnusableGraphError(f"its probe windows cannot be read ({error}): export it again") from None
+    # On a GPU each batch size is a graph of its own.
+    batches = [np.arange(size) % len(expected) for size in ([len(expected)] if device == "cpu" else PADDED_SIZES)]
+    drift = np.max([np.abs(graph(inputs.take(rows)) - expected[rows]).mean() for rows in batches])
     if not drift <= MEAN_LIMITS[precision]:
         raise UnusableGraphError(
             f"the {precision} graph's probe windows are off by {drift:.2g} on this {device}: "

@@ -7,7 +7,7 @@ from pathlib import Path
 def add_serve(parser: ArgumentParser, aggregates: tuple[str, ...]) -> None:
     parser.epilog = (
         "Each option is also a variable, such as ROLLCAST_BATCH_SIZE. Keys come from ROLLCAST_API_KEY "
-        "(read and write) and ROLLCAST_READ_KEY."
+        "(read and write) and ROLLCAST_READ_KEY. Those and ROLLCAST_REDIS may end in _FILE, to name a file instead."
     )
     add = parser.add_argument
     add("path", nargs="?", type=Path, metavar="PATH", help="a bundle, or a folder of them (default: the baseline)")

@@ -48,10 +48,11 @@ USUAL = Wish()
 class Pipeline:
     def __init__(self, store: Store, keeper: Keeper, metrics: Metrics) -> None:
         self._store, self._keeper, self._metrics = store, keeper, metrics
-        self._thread = ThreadPoolExecutor(1, "model")
+        # Two, so that one batch is prepared while the graph runs the other.
+        self._threads = ThreadPoolExecutor(2, "model")
 
     def close(self) -> None:
-        self._thread.shutdown(cancel_futures=True)
+        self._threads.shutdown(cancel_futures=True)
 
     async def answer(self, ids: list[str], routed: ServedModel, source: str, wish: Wish = USUAL) -> dict[str, Result]:
         """Computes what is not cached. New forecasts by the series' own route are scored and cached."""
@@ -81,13 +82,13 @@ class Pipeline:
     async def _forecast(self, batch: list[Series], model: ServedModel) -> list[Outcome]:
         if model.device == "cpu" and model.cpu_seconds_per_series * len(batch) < _INLINE_SECONDS:
             return self._measured(batch, model)
-        return await asyncio.wrap_future(self._thread.submit(self._measured, batch, model))
+        return await asyncio.wrap_future(self._threads.submit(self._measured, batch, model))
 
     def _measured(self, batch: list[Series], model: ServedModel) -> list[Outcome]:
         started = time.perf_counter()
         outcomes, metrics = model.forecast(batch), self._metrics
-        metrics.stage("inference").observe(model.inference_seconds)
-        metrics.stage("preparation").observe(time.perf_counter() - started - model.inference_seconds)
+        metrics.stage("inference").observe(model.latest.inference_seconds)
+        metrics.stage("preparation").observe(time.perf_counter() - started - model.latest.inference_seconds)
         methods = [outcome.method for outcome in outcomes if isinstance(outcome, Forecast)]
         for method in ("model", "baseline"):
             metrics.forecasts(model.name, method).inc(methods.count(method))

@@ -20,6 +20,7 @@ from service.settings import Settings
 log = logging.getLogger(__name__)
 
 ROUTES_FILE = "routes.toml"
+_NO_ROUTE = f"no model's route matches this series' id: add one to {ROUTES_FILE}"
 
 
 class Lineup:
@@ -33,6 +34,7 @@ class Lineup:
         self.routes = routes = dict(routes or _routes_by_name(bundles))
         self._matchers = [(re.compile(fnmatch.translate(key)).match, self.models[name]) for key, name in routes.items()]
         self._only = self.models[routes.get("*", BASELINE)] if routes.keys() <= {"*"} else None
+        self._unrouted = ServedModel(None, settings, self.zone, _NO_ROUTE)
         for model in self.models.values():
             model.warm_up()
 
@@ -42,7 +44,7 @@ class Lineup:
         return ", ".join(names) or "the baseline"
 
     def route(self, series_id: str) -> ServedModel:
-        return self._only or next((model for match, model in self._matchers if match(series_id)), self.models[BASELINE])
+        return self._only or next((model for match, model in self._matchers if match(series_id)), self._unrouted)
 
     def by_route(self, series_ids: Iterable[str]) -> dict[ServedModel, list[str]]:
         if self._only:

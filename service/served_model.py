@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import threading
 import time
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,6 +14,7 @@ import numpy as np
 from forecast_core.any_step import AnyStepForecaster
 from forecast_core.arrays import Floats32
 from forecast_core.bundle import Bundle
+from forecast_core.forecast import Forecast
 from forecast_core.forecaster import ModelForecaster, NotForecastableError, Outcome
 from forecast_core.spec import DEFAULT_BUFFER, MAX_BUFFER
 from forecast_core.steps import Step
@@ -25,19 +27,23 @@ log = logging.getLogger(__name__)
 
 BASELINE = "baseline"
 
+_TOO_SHORT = "the file that this model was trained on was too short for a network"
+
 
 class ServedModel:
     """A bundle or, without one, the baseline."""
 
-    def __init__(self, bundle: Bundle | None, settings: Settings, zone: str) -> None:
+    def __init__(self, bundle: Bundle | None, settings: Settings, zone: str, note: str | None = None) -> None:
         self.bundle = bundle
+        self._note = _TOO_SHORT if bundle and not bundle.precision else note
+        """On every forecast."""
         self.name = bundle.name if bundle else BASELINE
         self.version = bundle.manifest.version if bundle else version("rollcast")
         self.device = bundle.device if bundle else "cpu"
         self.precision = bundle.precision if bundle else None
         self.cpu_seconds_per_series = 0.0
-        self.inference_seconds = 0.0
-        """Both of the latest batch."""
+        self.latest = threading.local()
+        """Its `inference_seconds` are those of this thread's latest batch."""
 
         model = bundle.in_zone(zone) if bundle else None
         if model and model.network:
@@ -58,7 +64,7 @@ class ServedModel:
         self.targets = self.spec.targets if self.spec else ("value",)
         # The same bundle answers differently under other options, and so may another release.
         identity = self.name, self.version, self.precision, self.zone, self.step, settings.horizon, settings.aggregate
-        self.tag = hashlib.blake2b(repr((*identity, version("rollcast"))).encode(), digest_size=8).digest()
+        self.tag = hashlib.blake2b(repr((*identity, note, version("rollcast"))).encode(), digest_size=8).digest()
 
     @property
     def durations(self) -> tuple[int, int]:
@@ -75,8 +81,12 @@ class ServedModel:
         return min(max(spec.buffer_points, ahead), MAX_BUFFER)
 
     def forecast(self, batch: Sequence[Series]) -> list[Outcome]:
-        started, self.inference_seconds = time.thread_time(), 0.0
+        started, self.latest.inference_seconds = time.thread_time(), 0.0
         outcomes = self._forecast_each_if_need_be(batch)
+        if self._note:
+            for outcome in outcomes:
+                if isinstance(outcome, Forecast):
+                    outcome.notes.append(self._note)
         self.cpu_seconds_per_series = (time.thread_time() - started) / len(batch)
         return outcomes
 
@@ -85,13 +95,14 @@ class ServedModel:
         step, steps = self.step or Step.parse("1h"), np.arange(DEFAULT_BUFFER // 5)
         points = make_points(step.from_axis(steps * step.width, self.zone), np.sin(steps))
         batch = [Series(points, dict.fromkeys(self.columns[1:], points))] * 4
+        self.latest.inference_seconds = 0.0
         self._forecaster.forecast(batch)
         self.forecast(batch)
 
     def _timed(self, network: Predictor, inputs: Inputs) -> Floats32:
         started = time.perf_counter()
         output = network(inputs)
-        self.inference_seconds += time.perf_counter() - started
+        self.latest.inference_seconds += time.perf_counter() - started
         return output
 
     def _forecast_each_if_need_be(self, batch: Sequence[Series]) -> list[Outcome]:

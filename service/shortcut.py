@@ -22,7 +22,7 @@ class _Exchange:
 
     response_started = response_complete = disconnected = False
     keep_alive = True
-    task: asyncio.Task[None]
+    task: asyncio.Task[None] | None = None
     message_event = asyncio.Event()  # set by uvicorn, and awaited by nobody
 
     def __init__(self, route: LeanRoute, path: str, query: bytes, headers: dict[bytes, bytes]) -> None:
@@ -43,16 +43,19 @@ class ShortcutProtocol(HttpToolsProtocol):
 
     def _watch(self) -> None:
         """Closes a connection that stays idle from one look to the next, which spares each request a timer."""
-        newest = self.cycle
-        was_idle = newest is None or newest.response_complete
+        newest, was_idle = self.cycle, self._is_idle()
 
         def look() -> None:
-            if was_idle and self.cycle is newest:
+            if was_idle and self.cycle is newest and self._is_idle():
                 self.transport.close()
             else:
                 self._watch()
 
         self._watchdog = self.loop.call_later(self.timeout_keep_alive, look)
+
+    def _is_idle(self) -> bool:
+        """A small body that has yet to arrive counts too."""
+        return self.cycle is None or self.cycle.response_complete or getattr(self.cycle, "task", True) is None
 
     def on_headers_complete(self) -> None:
         target, _, query = self.url.partition(b"?")

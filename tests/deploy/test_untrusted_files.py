@@ -40,18 +40,16 @@ def test_a_pickle_among_a_bundles_probes_is_refused_unread(barely_trained, tmp_p
     with np.load(next(bundle.glob("*.npz"))) as probes:
         np.savez(planted, **{name: np.array([Trap(mark)]) for name in probes})
     plant(bundle / "manifest.json", "*.npz", planted.getvalue())
-    with pytest.raises((RollcastError, ValueError)):
+    with pytest.raises(RollcastError):
         open_bundle(bundle)
     assert not mark.exists()
 
 
 def test_a_pickle_in_place_of_a_runs_weights_is_refused_unread(barely_trained, tmp_path):
-    from safetensors import SafetensorError
-
     run, mark = tmp_path / "run", tmp_path / "ran"
     barely_trained.save(run)
     plant(run / "run.json", "weights.*", pickle.dumps(Trap(mark)))
-    with pytest.raises((RollcastError, SafetensorError)):
+    with pytest.raises(RollcastError):
         type(barely_trained).load(run)
     assert not mark.exists()
     pickle.loads(next(run.glob("weights.*")).read_bytes())

@@ -54,6 +54,16 @@ def test_the_first_pattern_that_matches_the_whole_id_chooses_the_model(routed, s
     assert answered_by(routed, series_id) == expected
 
 
+def test_a_baseline_that_nobody_chose_says_why_it_answers(routed):
+    def first_note(series_id):
+        answered_by(routed, series_id)
+        return get(routed, "forecast", series_id)["notes"][0]
+
+    assert "no model's route matches" in first_note("stray")
+    assert "too short for a network" in first_note("meter-5")
+    assert "lies in the past" in first_note("meter-0")
+
+
 def test_a_model_named_in_the_query_answers_that_request_only(routed):
     assert answered_by(routed, "meter-1", model="disk") == ("disk", 5)
     assert answered_by(routed, "meter-1") == ("load", 3)

@@ -1,0 +1,99 @@
+"""Small requests take a short way through uvicorn. On the wire, nobody can tell."""
+
+import http.client
+import io
+import socket
+import sys
+
+import orjson
+import pytest
+
+from harness.processes import free_port
+from harness.servers import Rollcast, WebServer
+from tests.series import get, observations
+
+
+@pytest.fixture(scope="module")
+def service(tmp_path_factory):
+    with Rollcast(tmp_path_factory.mktemp("service")) as running:
+        yield running
+
+
+class Replies(io.BufferedReader):
+    """Reads one reply after another from a socket."""
+
+    def makefile(self, _):
+        return self
+
+    def close(self):
+        pass
+
+    def next(self):
+        reply = http.client.HTTPResponse(self)
+        reply.begin()
+        return reply.status, reply.getheader("connection"), orjson.loads(reply.read())
+
+
+@pytest.fixture
+def wire(service):
+    with socket.create_connection(("127.0.0.1", service.port), 30) as connection:
+        yield connection.sendall, Replies(connection.makefile("rb", 0))
+
+
+def request(path, content=None, headers="", version="1.1"):
+    body = orjson.dumps(content) if content else b""
+    start = f"{'POST' if content else 'GET'} {path} HTTP/{version}\r\nHost: localhost\r\n{headers}"
+    return f"{start}Content-Length: {len(body)}\r\n\r\n".encode() + body
+
+
+def test_pipelined_requests_are_answered_in_order(wire):
+    send, replies = wire
+    paths = ["/forecast/piped", "/healthz", "/forecast/nobody"]
+    send(request("/observations", observations("piped", [1, 2, 3])) + b"".join(map(request, paths)))
+    assert [replies.next()[0] for _ in range(4)] == [200, 200, 200, 404]
+    send(request("/forecast/piped"))
+    assert replies.next()[2]["series_id"] == "piped"
+
+
+def test_a_request_may_arrive_a_byte_at_a_time(wire, service):
+    send, replies = wire
+    for byte in request("/observations", observations("slow", [4, 5])):
+        send(bytes([byte]))
+    assert replies.next()[2]["accepted"] == 2
+    assert get(service, "observations", "slow")["observations"]["value"] == [4, 5]
+
+
+def test_a_chunked_body_is_read_whole(service):
+    body = orjson.dumps(observations("chunked", range(50)))
+    reply = service.http.post("/observations", content=iter([body[:100], body[100:]]))
+    assert reply.json()["accepted"] == 50
+
+
+@pytest.mark.parametrize(("headers", "version"), [("Connection: close\r\n", "1.1"), ("", "1.0")])
+def test_a_connection_is_closed_when_the_caller_asks(wire, headers, version):
+    send, replies = wire
+    send(request("/forecast/nobody", None, headers, version))
+    assert replies.next()[:2] == (404, "close")
+    assert replies.read() == b""
+
+
+def test_a_caller_who_waits_for_a_go_ahead_gets_it(wire):
+    send, replies = wire
+    head, _, body = request("/observations", observations("polite", [1]), "Expect: 100-continue\r\n").partition(
+        b"\n\r\n"
+    )
+    send(head + b"\n\r\n")
+    assert replies.readline() + replies.readline() == b"HTTP/1.1 100 Continue\r\n\r\n"
+    send(body)
+    assert replies.next()[2]["accepted"] == 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("sent", [b"", request("/forecast/nobody"), request("/observations", [1, 2, 3])[:-2]])
+def test_an_idle_or_stalled_connection_is_closed(tmp_path, sent):
+    port = free_port()
+    impatient = "import service.server as s, rollcast.cli as c; s._KEEP_ALIVE_SECONDS = 0.3; c.main()"
+    command = [sys.executable, "-c", impatient, "serve", "--port", port]
+    with WebServer(command, tmp_path, port, "/readyz"), socket.create_connection(("127.0.0.1", port), 30) as connection:
+        connection.sendall(sent)
+        assert connection.makefile("rb").read().count(b"HTTP/1.1") == sent.startswith(b"GET")
