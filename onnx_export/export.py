@@ -10,7 +10,7 @@ from forecast_core.errors import RollcastError
 from forecast_core.folders import checksum
 from forecast_core.manifest import Manifest, Parity, Precision, graph_file, probes_file
 from forecast_core.publishing import publish
-from forecast_core.runtime import DeviceUnavailableError, Graph
+from forecast_core.runtime import DeviceUnavailableError, Graph, open_graph
 from forecast_core.spec import ModelSpec
 from forecast_core.windows import Windows
 from model_training.batches import TorchPredictor
@@ -63,9 +63,8 @@ def _convert(trained: Trained, spec: ModelSpec) -> tuple[dict[Precision, bytes],
     on_cpu = micros_per_window(graphs, batch)
     speedups: dict[Precision, float] = {"int8": on_cpu["fp32"] / on_cpu["int8"]}
     with contextlib.suppress(DeviceUnavailableError):
-        on_gpu = micros_per_window(
-            {"fp32": Graph(models["fp32"], "cuda"), "fp16": Graph(models["fp16"], "cuda")}, batch
-        )
+        full, half = open_graph(models["fp32"], "cuda"), open_graph(models["fp16"], "cuda", is_half=True)
+        on_gpu = micros_per_window({"fp32": full, "fp16": half}, batch)
         speedups["fp16"] = on_gpu["fp32"] / on_gpu["fp16"]
     parities = {
         precision: parity.replacing(micros_per_window=on_cpu[precision], speedup=speedups.get(precision))

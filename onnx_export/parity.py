@@ -12,7 +12,6 @@ from forecast_core.errors import RollcastError
 from forecast_core.frames import Frames
 from forecast_core.manifest import MEAN_LIMITS, Parity, Precision
 from forecast_core.prediction import NOT_FINITE, predict
-from forecast_core.runtime import Graph
 from forecast_core.spec import LEVELS, ModelSpec
 from forecast_core.windows import Inputs, Predictor, Windows
 from model_training.backtest import answer, unitless_error
@@ -114,7 +113,7 @@ def _failure(precision: Precision, mean: float, worst: float, error_change: floa
     return None
 
 
-def micros_per_window(graphs: dict[Precision, Graph], inputs: Inputs) -> dict[Precision, float]:
+def micros_per_window(graphs: Mapping[Precision, Predictor], inputs: Inputs) -> dict[Precision, float]:
     """Each graph's best time. They take turns, so that a busy machine slows all alike."""
     best = dict.fromkeys(graphs, np.inf)
     deadline = time.perf_counter() + _TIMING_SECONDS

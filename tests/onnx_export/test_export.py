@@ -192,7 +192,7 @@ def test_auto_precision_on_a_cpu_is_int8_unless_it_was_slower(bundle, speedup, s
     ("results", "served"), [({"speedup": None}, "fp16"), ({"speedup": 0.9}, "fp32"), ({"failure": "overflow"}, "fp32")]
 )
 def test_auto_precision_on_a_gpu_is_fp16_unless_it_failed_or_was_slower(bundle, monkeypatch, results, served):
-    monkeypatch.setattr("forecast_core.bundle.Graph", lambda model, *_, **__: Graph(model))
+    monkeypatch.setattr("forecast_core.bundle.open_graph", lambda model, *_, **__: Graph(model))
     rewrite(bundle, fp16=results)
     assert open_bundle(bundle, "cuda").precision == served
 
@@ -206,7 +206,7 @@ def test_a_graph_that_fails_its_probes_on_this_host_gives_way_to_fp32(bundle, ca
 
 def test_a_pickle_in_a_bundle_is_refused_and_never_run(bundle, tmp_path):
     rewrite_probes(bundle, history=lambda _: np.array([Marker(tmp_path / "ran")]))
-    with pytest.raises((RollcastError, ValueError), match=r"allow_pickle|damaged"):
+    with pytest.raises(RollcastError, match="cannot be read"):
         open_bundle(bundle)
     assert not (tmp_path / "ran").exists()
 
