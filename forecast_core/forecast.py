@@ -2,8 +2,7 @@
 
 from dataclasses import dataclass
 from functools import lru_cache
-from types import SimpleNamespace
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -36,10 +35,6 @@ class Forecast:
     """The first target's readings by step, up to `as_of`, for scoring earlier forecasts."""
     label: tuple[str, float] | None = None
     """A classifier's class, and its probability."""
-
-    @property
-    def bands(self) -> Any:  # SHIM
-        return [SimpleNamespace(values=lambda one=one: one) for one in self.quantiles]  # type: ignore
 
 
 def band_of(quantiles: Floats) -> Floats:

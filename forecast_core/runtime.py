@@ -64,9 +64,7 @@ def open_graph(model: bytes, device: Device, is_half: bool = False) -> Predictor
 class Graph:
     """A `Predictor` on the CPU, for batches of any size."""
 
-    def __init__(self, model: bytes, device: Device = "cpu") -> None:  # SHIM
-        if device != "cpu":
-            raise DeviceUnavailableError(device)
+    def __init__(self, model: bytes) -> None:
         self._session = _open_session(model, "cpu", [(_PROVIDERS["cpu"], {})])
         self._input_names = [node.name for node in self._session.get_inputs()]
 
