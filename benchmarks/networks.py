@@ -136,15 +136,19 @@ def forecasts(problem: Problem, models: list[str]) -> None:
 
 def occupancy(models: list[str]) -> None:
     tests = [read(f"occupancy/test{number}.csv", OCCUPANCY.options, True).table for number in (1, 2)]
-    for model in models:
-        timed = OCCUPANCY.train(model)
+
+    def accuracy(timed: TimedRun) -> str:
         spec, predictor = timed.run.checkpoint.spec, timed.run.predictor
         backtests = [Backtest.of(whole(Panel.build(table, spec)), predictor) for table in tests]
-        hits = np.concatenate([backtest.point == backtest.actual for backtest in backtests])
-        show(OCCUPANCY.name, model, f"{hits.mean():.4f} of {hits.size:,}", "", "", *timed.speeds())
+        return f"{np.concatenate([one.point == one.actual for one in backtests]).mean():.3f}"
+
+    for model in models:
+        timed = OCCUPANCY.train(model)
+        show(OCCUPANCY.name, model, accuracy(timed), "", "", *timed.speeds())
         if model == "auto":
-            hits = np.array(list(hits_over_http(timed.run.checkpoint, tests)))
-            show(OCCUPANCY.name, "auto, over HTTP", f"{hits.mean():.4f} of {hits.size:,}")
+            show(OCCUPANCY.name, "auto, over HTTP", f"{fmean(hits_over_http(timed.run.checkpoint, tests)):.3f}")
+            others = [accuracy(OCCUPANCY.train(model, seed=seed)) for seed in range(1, 5)]
+            show(OCCUPANCY.name, "auto, seeds 1 to 4", ", ".join(others))
 
     def light_and_label(*tables: Any) -> Any:
         series = [one for table in tables for one in table.series.values()]
@@ -153,7 +157,7 @@ def occupancy(models: list[str]) -> None:
     light, label = light_and_label(read(OCCUPANCY.file, OCCUPANCY.options, True).table)
     threshold = max(np.unique(light), key=lambda level: ((light > level) == label).mean())
     light, label = light_and_label(*tests)
-    show(OCCUPANCY.name, f"Light > {threshold:.0f}", f"{((light > threshold) == label).mean():.4f} of {len(label):,}")
+    show(OCCUPANCY.name, f"Light > {threshold:.0f}", f"{((light > threshold) == label).mean():.3f}")
 
 
 def hits_over_http(checkpoint: Checkpoint, tables: list[SeriesTable]) -> Iterator[bool]:

@@ -33,8 +33,10 @@ class Classifier(Network):
         self.register_buffer("known", torch.tensor(spec.known_channels).nonzero().flatten(), persistent=False)
         newest = self.features.size + len(self.known)
         self.linear = nn.Linear(newest, len(spec.classes))
+        # Drift shifts a whole window and spares the changes within it, so the network would lean on those instead.
+        self.reads_changes = not config.fit.covariate_drift
         self.correction = nn.Sequential(
-            nn.Linear(newest + 2 * self.features.size, shape.width),
+            nn.Linear(newest + 2 * self.features.size * self.reads_changes, shape.width),
             nn.ReLU(),
             nn.Dropout(shape.dropout),
             nn.Linear(shape.width, len(spec.classes)),
@@ -44,7 +46,7 @@ class Classifier(Network):
         steps = self.features(history, calendar, covariates)
         last = steps[:, -1]
         newest = torch.cat([last, covariates[..., -1].index_select(1, self.known)], 1) if len(self.known) else last
-        changes = last - steps[:, -_RECENT_STEPS:].mean(1), last - steps.mean(1)
+        changes = (last - steps[:, -_RECENT_STEPS:].mean(1), last - steps.mean(1)) if self.reads_changes else ()
         scores: Tensor = self.linear(newest) + self.correction(torch.cat([newest, *changes], 1))
         return scores.float().softmax(1)
 

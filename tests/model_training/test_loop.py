@@ -113,12 +113,21 @@ def test_a_setting_of_the_fit_changes_what_is_learned(setting):
 
 @pytest.mark.parametrize(("early_swing", "chosen"), [(1, 2), (4, 0)])
 def test_a_classifier_keeps_sensor_drift_unless_it_blurs_the_classes(early_swing, chosen):
-    level = np.tile([-1, 0, 1], 7).repeat(100) * np.where(np.arange(2100) < 300, early_swing, 1.0)
+    level = np.tile([-1, -1, 0, 1, 1], 21).repeat(20) * np.where(np.arange(2100) < 300, early_swing, 1.0)
     table = table_of(np.sign(level), sensor=level)
     options = FileOptions(target=("label",), feature=("sensor",))
     run = trained("auto", table, options, task="classify", horizon=0, fit={"max_steps": 200, "learning_rate": 0.05})
     assert run.checkpoint.config.fit.covariate_drift == chosen
     assert run.scores["test"].accuracy > 0.9
+
+
+def test_a_classifier_does_without_drift_where_the_label_lies_in_a_change():
+    level = np.random.default_rng(0).normal(size=600).cumsum()
+    table = table_of((level > np.convolve(level, np.ones(4) / 4)[:600]) * 1.0, sensor=level)
+    options = FileOptions(target=("label",), feature=("sensor",))
+    run = trained("auto", table, options, task="classify", horizon=0, fit={"max_steps": 200, "learning_rate": 0.05})
+    assert run.checkpoint.config.fit.covariate_drift == 0
+    assert run.scores["validation"].accuracy > 0.8
 
 
 @pytest.mark.slow
