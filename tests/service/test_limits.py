@@ -122,7 +122,7 @@ def test_past_max_requests_callers_get_a_503_and_health_checks_an_answer(serve):
     service = serve("--max-requests", 2)
     with ExitStack() as stack:
         for _ in range(2):
-            stack.enter_context(announce(service, "/observations", 10))
+            stack.enter_context(announce(service, "/observations", 100_000))
         wait_for(lambda: service.http.get("/series").status_code == 503)
         assert service.http.get("/forecast/a").headers["Retry-After"] == "1"
         assert [service.http.get(path).status_code for path in ("/healthz", "/readyz", "/metrics")] == [200] * 3
