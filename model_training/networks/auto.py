@@ -1,8 +1,8 @@
 """The default network: a pretrained prior, and what one data set can add to it.
 
-The prior blends simple forecasts of the window by how each has fared. Training leaves its trunk alone, which keeps
-what it knows of spikes and shifts, and adapts its head, which also gets to see the calendar, the covariates and a
-ridge regression. Only the trunks are quantised, so the level of a forecast never passes through eight bits.
+The prior blends simple forecasts of the window by how each has fared. Training adapts it, and shows its head
+what synthetic series could not teach: the calendar, the covariates, a ridge regression and the window's own shape.
+Only the trunks are quantised, so the level of a forecast never passes through eight bits.
 """
 
 from typing import Any, ClassVar
@@ -16,7 +16,7 @@ from forecast_core.frames import Frames
 from forecast_core.spec import LEVELS, MEDIAN, ModelSpec
 from model_training.batches import Batch
 from model_training.config import TrainConfig
-from model_training.networks.auto_fits import fit_ridge, fit_widening
+from model_training.networks.auto_fits import fit_ridge, fit_trust, fit_widening
 from model_training.networks.auto_prior import BOUND, HIDDEN, Prior, by_channel, compose
 from model_training.networks.auto_surroundings import Surroundings
 from model_training.networks.auto_survey import Survey
@@ -24,21 +24,25 @@ from model_training.networks.base import Network
 
 _CUT_HISTORY_SHARE = 0.1
 _SHIFTED_SHARE = 0.1
+_GLITCH_SHARE = 0.01
 _WIDTH = 128
 _STEP_WIDTH = 4
+_NEW_LAYERS_GAIN = 3.0
+"""They start from nothing, so they should learn faster than the prior."""
 
 
 class Auto(Network):
     quantised_modules = ("prior.trunk", "prior.to_curves", "trunk")
-    preset: ClassVar[dict[str, Any]] = {"fit": {"max_steps": 1500, "batch_size": 128}}
+    preset: ClassVar[dict[str, Any]] = {
+        "fit": {"max_steps": 1500, "batch_size": 128, "learning_rate": 1e-3, "validations": 15, "patience": 5}
+    }
     ridge: Tensor
     widening: Tensor
 
     def __init__(self, spec: ModelSpec, config: TrainConfig) -> None:
         super().__init__(spec, config)
         self.survey, self.surroundings, self.prior = Survey(spec), Surroundings(spec), Prior.pretrained()
-        self.prior.trunk.requires_grad_(False)
-        self.prior.to_curves.requires_grad_(False)
+        self.prior.trunk.append(nn.Dropout(0.15))
         self.leads = leads = self.surroundings.leads
         self.register_buffer("ridge", torch.zeros(spec.context, leads))
         self.register_buffer("widening", torch.eye(len(LEVELS)))
@@ -48,40 +52,46 @@ class Auto(Network):
             nn.Dropout(0.2),
             nn.Linear(_WIDTH, leads * _STEP_WIDTH),
         )
-        self.step = nn.Linear(_STEP_WIDTH + 1 + self.surroundings.step_features, HIDDEN, bias=False)
+        hidden = 96 if any(spec.known_channels) else 48
+        self.step = nn.Sequential(nn.Linear(_STEP_WIDTH + 2 + self.surroundings.step_features, hidden), nn.ReLU())
+        self.to_head = nn.Linear(hidden, HIDDEN, bias=False)
         self.corrections = nn.Linear(HIDDEN, 2)
         # At zero, so that training starts from the prior's own forecast.
-        for weights in (self.step.weight, *self.corrections.parameters()):
+        for weights in (self.to_head.weight, *self.corrections.parameters()):
             nn.init.zeros_(weights)
 
     def forward(self, history: Tensor, coverage: Tensor, calendar: Tensor, covariates: Tensor) -> Tensor:
         rows = history.flatten(0, 1)
-        findings, regression = self.survey(rows, coverage), rows @ self.ridge
+        findings, regression = self.survey(rows, coverage), (rows @ self.ridge).clamp(-BOUND, BOUND).T
         overall, by_step = self.surroundings(calendar, covariates)
-        own = self.trunk(torch.cat([rows, overall], 1).clamp(-BOUND, BOUND)).view(-1, self.leads, _STEP_WIDTH)
-        steps = torch.cat([own, regression[..., None].clamp(-BOUND, BOUND), by_step], 2).transpose(0, 1).flatten(0, 1)
-        hidden = self.prior.head(torch.addmm(self.prior.read(findings), steps, self.step.weight.T))
+        shape = self.trunk(torch.cat([rows, overall], 1).clamp(-BOUND, BOUND)).view(-1, self.leads, _STEP_WIDTH)
+        ridge = torch.stack([regression, findings.against_usual(regression)], 2)
+        steps = self.step(torch.cat([shape.transpose(0, 1), ridge, by_step.transpose(0, 1)], 2).flatten(0, 1))
+        informed = torch.addmm(self.prior.read(findings), steps, self.to_head.weight.T, alpha=_NEW_LAYERS_GAIN)
+        hidden = self.prior.head(informed)
 
         blend, offsets = compose(findings, by_channel(self.prior.controls, hidden))
-        trust, shift = by_channel(self.corrections, hidden).view(2, self.leads, -1).split(1)
-        quantiles = blend + trust * (regression.T - blend) + shift * findings.unit + offsets
+        trust, shift = by_channel(self.corrections, hidden).view(2, self.leads, -1).split([1, 1])
+        quantiles = blend + trust * (regression - blend) + shift * findings.unit + offsets
         output = (self.widening @ quantiles.flatten(1)).view(len(LEVELS) * self.leads, -1).T
         return output.reshape(-1, len(self.spec.targets), len(LEVELS), self.leads)
 
     def augment(self, frames: Frames, future: Floats, rng: np.random.Generator) -> None:
-        """Cuts some histories short, as those of new series will be, and gives some a lasting change of level."""
+        """Changes of level, wild readings and short histories, which the prior would otherwise forget."""
         context, shortest = self.spec.context, self.spec.min_history
         for row in np.flatnonzero(rng.random(len(future)) < _SHIFTED_SHARE):
-            before = frames.targets[row, :, : rng.integers(1, context)]
-            known = frames.targets[row][np.isfinite(frames.targets[row])]
-            if len(known):
-                before += 2 * rng.normal() * np.nan_to_num(frames.targets[row], nan=known.mean()).std(1, keepdims=True)
+            frames.targets[row, :, : rng.integers(1, context)] += 2 * rng.normal() * _deviations(frames.targets[row])
+        for row in np.flatnonzero(rng.random(len(future)) < _GLITCH_SHARE):
+            position = context - int(context ** (rng.random() ** 2))
+            frames.targets[row, :, position, None] += 10 ** rng.uniform(1, 3) * _deviations(frames.targets[row])
         for row in np.flatnonzero(rng.random(len(future)) < _CUT_HISTORY_SHARE):
             dropped = context - int(np.exp(rng.uniform(np.log(shortest), np.log(context))))
             frames.targets[row, :, :dropped] = frames.covariates[row, :, :dropped] = np.nan
 
     def start_from(self, train: list[Batch], validation: list[Batch]) -> None:
         self.ridge.copy_(fit_ridge(train, validation))
+        priors = torch.cat([self.eval()(*batch.inputs) for batch in validation])
+        self.corrections.bias[0] = fit_trust(priors, self.ridge, validation)
 
     def calibrate(self, validation: list[Batch]) -> None:
         """Widens each pair of quantiles until it holds its share of the validation actuals."""
@@ -90,4 +100,11 @@ class Auto(Network):
         self.widening.copy_(stretch @ self.widening)
 
     def finetuned_modules(self) -> list[nn.Module]:
-        return [self.trunk, self.step, self.corrections, self.prior.step, self.prior.head, self.prior.controls]
+        return [self.trunk, self.step, self.to_head, self.corrections, self.prior.head, self.prior.controls]
+
+
+def _deviations(cells: Floats) -> Floats:
+    """[targets, 1]. Unlike `nanstd`, it takes a row without readings."""
+    is_read = ~np.isnan(cells)
+    deviations: Floats = cells.std(1, keepdims=True, where=is_read | ~is_read.any(1, keepdims=True))
+    return deviations

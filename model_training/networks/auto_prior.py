@@ -24,6 +24,9 @@ CONTROLS = (TRACKS + 1, len(DEVIATION_SPANS), len(LEVELS))
 """For each step ahead: the tracks' shares and a width, how much of each deviation lasts, the quantiles' offsets."""
 # Activations are bounded, so that a window unlike any in the calibration set cannot overflow INT8's range.
 BOUND = 4.0
+# In the window's scale. Unbounded, one wild reading would magnify the rounding of INT8 twentyfold.
+_LARGEST_DEVIATION = 5.0
+_WIDEST = 2.0
 
 
 class Prior(nn.Module):
@@ -71,6 +74,8 @@ def compose(findings: Findings, controls: Tensor) -> tuple[Tensor, Tensor]:
     logs, lasting, offsets = controls.view(sum(CONTROLS), len(findings.curves), -1).split(CONTROLS)
     shares, width = logs.clamp(-9, 5).exp().split([TRACKS, 1])  # the bounds keep sums within half precision
     shares = shares / shares.sum(0, keepdim=True)
-    deviations = (shares[:, None] * findings.deviations[:, :, None]).sum(0)
+    deviations = (shares[:, None] * findings.deviations.clamp(-_LARGEST_DEVIATION, _LARGEST_DEVIATION)[:, :, None]).sum(
+        0
+    )
     blend = torch.cat([shares * findings.tracks, lasting * deviations]).sum(0, keepdim=True)
-    return blend, offsets * (width * findings.unit)
+    return blend, offsets * (width * findings.unit).clamp(max=_WIDEST)

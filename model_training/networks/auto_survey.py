@@ -43,6 +43,10 @@ class Findings(NamedTuple):
     unit: Tensor
     """[1, B]"""
 
+    def against_usual(self, forecast: Tensor) -> Tensor:
+        """[leads, B]: how far it lies from the main season's usual course, between -1 and 1."""
+        return _squash(forecast - self.tracks[_USUAL], self.unit)
+
     def at(self, leads: Tensor) -> Self:
         return self._replace(steps=self.steps[:, leads], curves=self.curves[leads], tracks=self.tracks[:, leads])
 

@@ -36,6 +36,8 @@ _LEADS_PER_LESSON = 10
 _LESSONS_PER_STEP = 2
 _CUT_SHARE = 0.15
 _GAP_SHARE = 0.06
+_SHIFT_SHARE = 0.04
+_GLITCH_SHARE = 0.02
 # Making a lesson costs more than learning from it.
 _REPEATS = 4
 _LESSONS_KEPT = 1500
@@ -86,6 +88,12 @@ def lesson(series: Floats, step: Step, rng: np.random.Generator) -> Lesson:
     spec = ModelSpec(step=step, context=context, horizon=horizon)
     views = sliding_window_view(series, context + horizon, axis=1)
     spans = views[rng.integers(len(views), size=_BATCH), rng.integers(views.shape[1], size=_BATCH), None]
+    # Recent events are rare in windows drawn at random, and matter most.
+    for row in np.flatnonzero(rng.random(_BATCH) < _SHIFT_SHARE):
+        spans[row, :, context - int(context ** rng.uniform(0.1, 0.9)) :] += 4 * rng.normal() * spans[row].std()
+    for row in np.flatnonzero(rng.random(_BATCH) < _GLITCH_SHARE):
+        height = rng.choice([-1, 1, 1]) * 10 ** rng.uniform(0.7, 3) * spans[row].std()
+        spans[row, :, context - int(context ** (rng.random() ** 2))] += height
     for span in spans[: int(_CUT_SHARE * _BATCH)]:
         span[:, : context - int(20 * (context / 20) ** rng.random())] = np.nan
     for span in spans[-int(_GAP_SHARE * _BATCH) :]:
@@ -101,7 +109,7 @@ def lesson(series: Floats, step: Step, rng: np.random.Generator) -> Lesson:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=18_000)
+    parser.add_argument("--steps", type=int, default=24_000)
     parser.add_argument("--out", type=Path, default=WEIGHTS_FILE)
     args = parser.parse_args()
     torch.set_num_threads(1)

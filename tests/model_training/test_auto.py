@@ -40,7 +40,7 @@ def waves(period=24, rows=64):
 @pytest.fixture(scope="module")
 def prior():
     """`auto` before it has seen any data."""
-    return Auto(HOURLY, TrainConfig())
+    return Auto(HOURLY, TrainConfig()).eval()
 
 
 @pytest.mark.parametrize(("step", "period"), [("1h", 24), ("5min", 12), ("15min", 96), ("1d", 7)])
@@ -63,9 +63,11 @@ def test_a_spike_yesterday_is_not_repeated(prior):
     assert scores.mae(series[:, 509], forecast(series[:, :500], prior)[:, MEDIAN, 9]) < 4
 
 
-def test_with_100_points_it_beats_the_baseline(prior):
+def test_with_100_points_a_trained_model_beats_the_baseline():
+    settings = {"horizon": 24, "fit": {"max_steps": 100, "batch_size": 32, "learning_rate": 1e-3}}
+    network = trained("auto", table_of(daily_wave(2000, noise=2, seed=99)), **settings).checkpoint.trained.network
     series = waves()
-    ours, baseline = (scores.pinball(series[:, 500:], forecast(series[:, 400:500], one)) for one in (prior, None))
+    ours, baseline = (scores.pinball(series[:, 500:], forecast(series[:, 400:500], one)) for one in (network, None))
     assert ours < baseline
 
 
@@ -103,12 +105,9 @@ def test_a_covariate_known_ahead_is_learned():
     assert informed.scores["test"].mae < 0.5 * trained("auto", table, **settings).scores["test"].mae
 
 
-def test_training_changes_the_priors_head_and_leaves_its_trunk():
-    noise = np.random.default_rng(0).exponential(size=600)
-    run = trained("auto", table_of(daily_wave(600, period=17) + noise), fit={"max_steps": 30})
-    before, after = Prior.pretrained().state_dict(), run.checkpoint.trained.network.prior.state_dict()
-    changed = {name.split(".")[0] for name in before if not torch.equal(before[name], after[name])}
-    assert changed == {"step", "head", "controls"}
+def test_training_learns_a_cycle_that_the_step_does_not_suggest():
+    run = trained("auto", table_of(daily_wave(1200, period=17)), fit={"max_steps": 150, "learning_rate": 2e-3})
+    assert run.history.best.loss < 0.5 * run.history.validations[0].loss
 
 
 def test_calibration_widens_a_narrow_band_and_leaves_the_median():
@@ -142,14 +141,14 @@ def test_synthetic_series_are_finite_and_some_have_the_steps_season(step):
 def test_pretraining_learns_what_holds_for_other_series():
     rng, step = np.random.default_rng(0), Step.parse("1h")
     pools = (np.array([Synthesiser(step, rng).series() for _ in range(100)]) for _ in range(2))
-    taught, unseen = ([lesson(pool, step, rng) for _ in range(8)] for pool in pools)
+    taught, unseen = ([lesson(pool, step, rng) for _ in range(24)] for pool in pools)
 
     def error(prior):
         return sum(((prior(found)[MEDIAN] - future).abs() / (found.unit + 0.02)).nanmean() for found, future in unseen)
 
     with torch.no_grad():
         at_first, shipped = error(Prior()), error(Prior.pretrained())
-    assert shipped < error(pretrain(iter(taught * 10), steps=40)) < 0.9 * at_first
+    assert shipped < error(pretrain(iter(taught * 10), steps=120)) < 0.9 * at_first
 
 
 @pytest.mark.slow
