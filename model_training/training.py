@@ -124,9 +124,11 @@ def prepare(table: SeriesTable, options: FileOptions, config: TrainConfig) -> Pa
 def find_shortfall(parts: Parts) -> str | None:
     if len(parts.train) >= MIN_TRAIN_WINDOWS and len(parts.validation):
         return None
+    spec = parts.train.panel.spec
     return (
         f"too short for a network, which takes {MIN_TRAIN_WINDOWS} training windows and 1 to validate on "
-        f"(there are {len(parts.train)} and {len(parts.validation)})"
+        f"(there are {len(parts.train)} and {len(parts.validation)} "
+        f"that hold {spec.min_history} or more readings in their {spec.context} steps)"
     )
 
 

@@ -25,12 +25,12 @@ OPTIONS = {
     "weather_jena_2020.csv.gz": ("--target", "OT", "--missing=-9999"),
     "wind_turbine_scada.csv.gz": ("--target", "LV ActivePower (kW)"),
 }
-TOO_SHORT_FOR_A_NETWORK = {"solarman_daily.xlsx"}
+TOO_SHORT_FOR_A_NETWORK = {"solarman_daily.xlsx", "campbell_toa5_mast.csv"}
 
 
 def check_trains(file, options, folder, caplog):
     caplog.clear()
-    settings = config_file(folder, "auto", horizon=12, context=96, fit={"max_steps": 2, "validations": 1})
+    settings = config_file(folder, "auto", fit={"max_steps": 2, "validations": 1})
     assert rollcast("train", file, *options, "--config", settings, "--out", folder / "run") == 0, file
     is_baseline = Checkpoint.load(folder / "run").trained is None
     assert is_baseline == ("takes 100 training windows" in caplog.text) == (file.name in TOO_SHORT_FOR_A_NETWORK), file
