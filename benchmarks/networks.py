@@ -7,7 +7,7 @@ import time
 import timeit
 from argparse import ArgumentParser
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from statistics import fmean, stdev
@@ -187,6 +187,7 @@ def main() -> None:
         "occupancy": lambda: occupancy(models),
         "victoria": lambda: forecasts(VICTORIA, models),
         "clients": lambda: forecasts(CLIENTS, models),
+        "clients-longer": lambda: forecasts(replace(CLIENTS, seconds=160), ["transformer"]),
         "wind": lambda: forecasts(WIND, models),
         "ablations": ablations,
     }
