@@ -9,9 +9,9 @@ from typing import TypeAlias
 from service.coalescer import Coalescer
 from service.errors import unknown_series
 from service.keeper import Keeper
-from service.memo import cached_forecast
+from service.memo import Answer, cached_forecast
 from service.metrics import Metrics
-from service.pipeline import USUAL, Answer, Pipeline, Result, Wish
+from service.pipeline import USUAL, Pipeline, Result, Wish
 from service.registry import Registry
 from service.served_model import ServedModel
 from service.stores.contract import Store, Stored
@@ -76,6 +76,7 @@ class Batcher:
                 del queue[:whole]
         for model, queue in waiting.items():
             await self._sweep(queue, model)
+        await self._keeper.flush()
 
     async def _sweep(self, ids: list[str], model: ServedModel) -> None:
         batches = [ids[at : at + self.batch_size] for at in range(0, len(ids), self.batch_size)]
@@ -92,7 +93,6 @@ class Batcher:
         for outcome in await asyncio.gather(lane(), lane(), return_exceptions=True):
             if outcome:
                 raise outcome
-        await self._keeper.flush()
 
     async def _look_up(self, series_ids: list[str]) -> list[Stored | None]:
         return await self._store.read(series_ids, ())
@@ -102,7 +102,7 @@ class Batcher:
             return unknown_series(series_id)
         model = wish.model or self._registry.lineup.route(series_id)
         forecast = None if wish.all_levels else cached_forecast(stored, model)
-        return Answer(forecast, model, stored.memo) if forecast else None
+        return Answer(series_id, stored, model, forecast) if forecast else None
 
     async def _cached_or_computed(self, series_ids: Sequence[str], wish: Wish) -> dict[str, Result]:
         found = zip(series_ids, await self._store.read(series_ids, ()), strict=True)

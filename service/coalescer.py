@@ -15,7 +15,11 @@ MAX_WAIT_SECONDS = 5.0
 
 
 class Coalescer(Generic[Item, Result]):
-    """A batch leaves as soon as the one before it is done or, with a spare lane, as soon as it is full."""
+    """A batch leaves as soon as the one before it is done or, with a spare lane, as soon as it is full.
+
+    With `linger_seconds`, a batch of several is followed by that long a wait for the next to fill. A lone caller
+    never waits.
+    """
 
     def __init__(
         self,
@@ -23,11 +27,13 @@ class Coalescer(Generic[Item, Result]):
         batch_size: int,
         lanes: int = 1,
         on_wait: Callable[[float], None] | None = None,
+        linger_seconds: float = 0.0,
     ) -> None:
+        self._linger_seconds = linger_seconds
         self._handle, self._batch_size, self._max_lanes, self._on_wait = handle, batch_size, lanes, on_wait
         self._loop = asyncio.get_running_loop()
         self._queue: deque[tuple[Item, int, asyncio.Future[Result], float]] = deque()
-        self._waiting = 0
+        self.waiting = 0
         self._lanes: set[asyncio.Task[object] | None] = set()
 
     @property
@@ -37,16 +43,18 @@ class Coalescer(Generic[Item, Result]):
     def submit(self, item: Item, size: int = 1) -> asyncio.Future[Result]:
         future: asyncio.Future[Result] = self._loop.create_future()
         self._queue.append((item, size, future, time.monotonic()))
-        self._waiting += size
+        self.waiting += size
         lanes = len(self._lanes)
-        if not lanes or (lanes < self._max_lanes and self._waiting >= self._batch_size):
+        if not lanes or (lanes < self._max_lanes and self.waiting >= self._batch_size):
             self._lanes.add(self._loop.create_task(self._drain()))
         return future
 
     async def _drain(self) -> None:
         try:
-            while self._queue and (len(self._lanes) == 1 or self._waiting >= self._batch_size):
+            while self._queue and (len(self._lanes) == 1 or self.waiting >= self._batch_size):
+                before = self.waiting
                 items, futures = self._take()
+                taken = before - self.waiting
                 try:
                     results = await self._handle(items) if items else ()
                 except Exception as error:
@@ -58,6 +66,8 @@ class Coalescer(Generic[Item, Result]):
                         if not future.done():
                             future.set_result(result)
                 await asyncio.sleep(0)  # the callers answer before the next batch holds the loop
+                if self._linger_seconds and taken > 1 and self.waiting < self._batch_size:
+                    await asyncio.sleep(self._linger_seconds)
         finally:
             self._lanes.discard(asyncio.current_task())
 
@@ -69,7 +79,7 @@ class Coalescer(Generic[Item, Result]):
             self._on_wait(now - queue[0][3])
         while queue and (not items or queue[0][1] <= room):
             item, size, future, since = queue.popleft()
-            self._waiting -= size
+            self.waiting -= size
             if future.done():
                 continue
             if now - since > MAX_WAIT_SECONDS:

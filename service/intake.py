@@ -28,7 +28,7 @@ _RULES = {
 
 
 class Intake:
-    """One request's observations, sorted into points to write and rejections."""
+    """Observations, sorted into points to write and rejections."""
 
     __slots__ = ("_lineup", "_now", "_observations", "_writes", "rejections")
 
@@ -55,9 +55,22 @@ class Intake:
             else:
                 points[series_id, VALUE] = {time: value}
 
-    def series_ids(self) -> list[str]:
-        accepted = [one for _, one in self._accepted()] if self.rejections else self._observations
-        return list({one["series_id"]: None for one in accepted if one})
+    def series_ids(self, rows: range | None = None) -> list[str]:
+        """Of the accepted observations: all, or those of one request among several."""
+        rejections, observations = self.rejections, self._observations
+        ids: dict[str, None] = {}
+        for index in rows or range(len(observations)):
+            if index not in rejections and (observation := observations[index]):
+                ids[observation["series_id"]] = None
+        return list(ids)
+
+    def reply(self, rows: range | None = None) -> dict[str, Any]:
+        """A `WriteReply`."""
+        rows, rejections = rows or range(len(self._observations)), self.rejections
+        rejected: list[Rejection] = []
+        if rejections:
+            rejected = [{"index": row - rows.start, "reason": rejections[row][1]} for row in rows if row in rejections]
+        return {"accepted": len(rows) - len(rejected), "rejected": rejected}
 
     async def store(self, writer: Writer, metrics: Metrics, for_sweep: bool = True) -> None:
         self._writes.for_sweep = for_sweep
@@ -79,9 +92,6 @@ class Intake:
     @property
     def accepted(self) -> int:
         return len(self._observations) - len(self.rejections)
-
-    def rejected(self) -> list[Rejection]:
-        return [{"index": index, "reason": reason} for index, (_, reason) in sorted(self.rejections.items())]
 
     def _accepted(self) -> Iterator[tuple[int, Observation]]:
         return ((index, one) for index, one in enumerate(self._observations) if one and index not in self.rejections)

@@ -1,73 +1,92 @@
 """Scores new forecasts and saves them as memos, behind the requests that asked for them."""
 
 import asyncio
-import contextlib
+import logging
 from collections import defaultdict
+from collections.abc import Sequence
 
-from forecast_core.forecast import Forecast
+import numpy as np
+
+from forecast_core.arrays import Floats, Mask
+from forecast_core.table import POINT
+from service.coalescer import Coalescer
 from service.errors import UnavailableError
-from service.memo import make_memo, scorecard_in
+from service.memo import Answer, card_in, make_memos
 from service.metrics import Metrics
-from service.scorecard import Tally
+from service.scorecards import Scorecards, Update
 from service.served_model import ServedModel
-from service.stores.contract import MEMO_KEY_BYTES, PACKED_POINT, VALUE, MemoUpdate, Store, Stored, time_at
+from service.stores.contract import MEMO_KEY_BYTES, VALUE, MemoUpdate, Store
 
-_MAX_UNSAVED = 20_000
-_MEMOS_PER_SAVE = 1024
-_FIRST_RANKED_AT = 3
+log = logging.getLogger(__name__)
+
+_MEMOS_PER_SAVE = 256
+_LINGER_SECONDS = 0.01
+_MAX_BACKLOG = 1024
+_SPACING_POINTS = 5
 
 
 class Keeper:
     def __init__(self, store: Store, metrics: Metrics, scoring: bool) -> None:
         self._store, self._metrics, self._scoring = store, metrics, scoring
-        self._unsaved: list[tuple[MemoUpdate, str, Tally | None]] = []
-        self._saving: asyncio.Task[None] | None = None
+        self._saves = Coalescer(self._save, _MEMOS_PER_SAVE, lanes=2, linger_seconds=_LINGER_SECONDS)
+        self._unsaved: set[asyncio.Future[None]] = set()
 
-    def keep(self, series_id: str, stored: Stored, model: ServedModel, forecast: Forecast) -> bytes:
-        card = tally = worst = anomalous = None
-        if self._scoring and forecast.history is not None:
-            card = scorecard_in(stored.memo)
-            scored, origin, was_anomalous = card.scored, card.origin, card.is_anomalous
-            tally = card.update(forecast, forecast.history, _is_filling_a_step(stored.columns[VALUE], forecast))
-            # Ranked early once, and then whenever a held forecast has been scored to its end.
-            if tally and card.scored >= _FIRST_RANKED_AT and (card.origin != origin or scored < _FIRST_RANKED_AT):
-                worst = card.relative_error
-            if card.is_anomalous or was_anomalous:
-                anomalous = card.distance if card.is_anomalous else 0.0
-        memo = make_memo(stored, model, forecast, card)
-        if len(self._unsaved) < _MAX_UNSAVED:
-            update = MemoUpdate(series_id, memo, (stored.memo or b"")[:MEMO_KEY_BYTES], worst, anomalous)
-            self._unsaved.append((update, model.name, tally))
-            self._saving = self._saving or asyncio.create_task(self._save())
-        return memo
+    async def keep(self, batch: list[Answer]) -> None:
+        """Waits only while the saving is far behind."""
+        saving = self._saves.submit(batch, len(batch))
+        self._unsaved.add(saving)
+        saving.add_done_callback(self._finish)
+        if self._saves.waiting > _MAX_BACKLOG:
+            await asyncio.wait([saving])
 
     async def flush(self) -> None:
-        if self._saving:
-            await asyncio.shield(self._saving)
+        if self._unsaved:
+            await asyncio.wait(self._unsaved)
 
-    async def _save(self) -> None:
-        try:
-            while batch := self._unsaved[:_MEMOS_PER_SAVE]:
-                del self._unsaved[:_MEMOS_PER_SAVE]
-                # A lost memo is computed again, and its actuals are scored then.
-                with contextlib.suppress(UnavailableError):
-                    saved = await self._store.save_memos([update for update, _, _ in batch])
-                    self._count([entry for entry, is_saved in zip(batch, saved, strict=True) if is_saved])
-        finally:
-            self._saving = None
+    def _finish(self, saving: asyncio.Future[None]) -> None:
+        """A lost memo is computed again, and its actuals are scored then."""
+        self._unsaved.discard(saving)
+        if not isinstance(error := saving.exception(), UnavailableError | None):
+            log.error("forecasts could not be cached", exc_info=error)
 
-    def _count(self, saved: list[tuple[MemoUpdate, str, Tally | None]]) -> None:
-        """Only what was saved: where two replicas scored the same actuals, one of them was refused."""
-        tallies: defaultdict[str, list[Tally]] = defaultdict(list)
-        for _, model, tally in saved:
-            if tally:
-                tallies[model].append(tally)
-        for model, some in tallies.items():
-            for counter, amounts in zip(self._metrics.scores(model), zip(*some, strict=True), strict=True):
-                counter.inc(sum(amounts))
+    async def _save(self, batches: list[list[Answer]]) -> list[None]:
+        alike: defaultdict[tuple[ServedModel, str, int], list[Answer]] = defaultdict(list)
+        for batch in batches:
+            for one in batch:
+                alike[one.model, one.forecast.step.unit, one.forecast.step.count].append(one)
+        prepared = [(model, *self._prepare(model, batch)) for (model, _, _), batch in alike.items()]
+        saved = iter(await self._store.save_memos([update for _, updates, _ in prepared for update in updates]))
+        for model, updates, added in prepared:
+            # Only what was saved: where two replicas scored the same actuals, one of them was refused.
+            totals = added[np.fromiter(saved, bool, len(updates))].sum(axis=0).tolist()
+            for counter, total in zip(self._metrics.scores(model.name), totals, strict=True):
+                counter.inc(total)
+        return [None] * len(batches)
+
+    def _prepare(self, model: ServedModel, batch: list[Answer]) -> tuple[list[MemoUpdate], Floats]:
+        cards, unchanged = [b""] * len(batch), np.full(len(batch), np.nan)
+        update = Update(np.zeros((len(batch), 5)), unchanged, unchanged)
+        if self._scoring and model.targets:
+            scorecards, update = score(batch)
+            cards = scorecards.pack()
+        ids = [one.series_id for one in batch]
+        replaced = [(one.stored.memo or b"")[:MEMO_KEY_BYTES] for one in batch]
+        ranks = update.worst.tolist(), update.anomalous.tolist()
+        return list(zip(ids, make_memos(batch, cards), replaced, *ranks, strict=True)), update.added
 
 
-def _is_filling_a_step(points: bytes, forecast: Forecast) -> bool:
-    """Whether the points are finer than the step, so that the last step is not yet whole."""
-    recent = min(len(points) // PACKED_POINT.size - 1, 4)
-    return time_at(points, -1) - time_at(points, -1 - recent) < 0.6 * recent * forecast.step.duration
+def score(batch: Sequence[Answer]) -> tuple[Scorecards, Update]:
+    """For forecasts of one shape."""
+    scorecards = Scorecards([card_in(one.stored.memo) for one in batch], batch[0].forecast.band.shape[2])
+    return scorecards, scorecards.update([one.forecast for one in batch], _is_filling_a_step(batch))
+
+
+def _is_filling_a_step(batch: Sequence[Answer]) -> Mask:
+    """Whether a series' points are finer than the step, so that its last step is not yet whole."""
+    size = _SPACING_POINTS * POINT.itemsize
+    tails = [one.stored.columns[VALUE][-size:] for one in batch]
+    times = np.frombuffer(b"".join([tail.rjust(size) for tail in tails]), POINT)["time"].reshape(len(batch), -1)
+    gaps = np.array(list(map(len, tails))) // POINT.itemsize - 1
+    span = times[:, -1] - times[np.arange(len(batch)), -1 - gaps]
+    is_finer: Mask = span < 0.6 * gaps * batch[0].forecast.step.duration
+    return is_finer

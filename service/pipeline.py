@@ -14,7 +14,7 @@ from forecast_core.forecaster import Outcome
 from forecast_core.table import NO_POINTS, POINT, Series
 from service.errors import unknown_series
 from service.keeper import Keeper
-from service.memo import cached_forecast
+from service.memo import Answer, cached_forecast
 from service.metrics import Metrics
 from service.served_model import ServedModel
 from service.stores.contract import VALUE, Store, Stored
@@ -23,12 +23,6 @@ log = logging.getLogger(__name__)
 
 # Handing a batch to a thread costs more than a quick one takes, so only slower ones leave the event loop.
 _INLINE_SECONDS = 0.008
-
-
-class Answer(NamedTuple):
-    forecast: Forecast
-    model: ServedModel
-    memo: bytes | None
 
 
 Result: TypeAlias = Answer | RollcastError
@@ -65,18 +59,21 @@ class Pipeline:
             if stored is None:
                 results[series_id] = unknown_series(series_id)
             elif not wish.all_levels and (forecast := cached_forecast(stored, model)):
-                results[series_id] = Answer(forecast, model, stored.memo)
+                results[series_id] = Answer(series_id, stored, model, forecast)
             else:
                 due[series_id] = stored
         if due:
             self._metrics.batch_size(source).observe(len(due))
             outcomes = await self._forecast([_to_series(stored) for stored in due.values()], model)
+            computed = []
             for (series_id, stored), outcome in zip(due.items(), outcomes, strict=True):
                 if isinstance(outcome, Forecast):
-                    memo = self._keeper.keep(series_id, stored, model, outcome) if model is routed else None
-                    results[series_id] = Answer(outcome, model, memo)
+                    results[series_id] = answer = Answer(series_id, stored, model, outcome)
+                    computed.append(answer)
                 else:
                     results[series_id] = outcome
+            if computed and model is routed:
+                await self._keeper.keep(computed)
         return results
 
     async def _forecast(self, batch: list[Series], model: ServedModel) -> list[Outcome]:

@@ -12,8 +12,10 @@ from forecast_core.errors import RollcastError
 from forecast_core.forecast import timeline
 from forecast_core.forecast_table import Timeline
 from forecast_core.steps import Step
-from forecast_core.wire import SeriesError
-from service.pipeline import Answer, Result
+from forecast_core.wire import MAX_FORECASTS, SeriesError
+from service.errors import TooLargeError
+from service.memo import Answer
+from service.pipeline import Result
 from service.query import Query
 
 _OPTIONS = orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_NAIVE_UTC | orjson.OPT_UTC_Z
@@ -24,16 +26,21 @@ def to_json(content: object) -> bytes:
     return orjson.dumps(content, option=_OPTIONS)
 
 
-def forecast_reply(series_id: str, answer: Answer, query: Query) -> dict[str, Any]:
+def limit_forecasts(series_ids: list[str]) -> None:
+    if len(series_ids) > MAX_FORECASTS:
+        raise TooLargeError(f"a request may ask for at most {MAX_FORECASTS} forecasts: split it")
+
+
+def forecast_reply(answer: Answer, query: Query) -> dict[str, Any]:
     """A `ForecastReply`, with arrays for its lists."""
-    forecast, model, _ = answer
+    forecast, model = answer.forecast, answer.model
     step, selection = forecast.step, query.selection_for(model)
     steps, as_of, timestamps, end = _times(step, model.zone, forecast.origin, forecast.first_lead, forecast.horizon)
     table: dict[str, Any] = selection.table(forecast, steps, forecast.first_lead)
     if selection.has_all_rows:
         table["timestamp"] = timestamps
     return {
-        "series_id": series_id,
+        "series_id": answer.series_id,
         "model": model.name,
         "model_version": model.version,
         "method": forecast.method,
@@ -74,7 +81,7 @@ def add_result(
 ) -> None:
     if isinstance(result, Answer):
         try:
-            forecasts.append(orjson.Fragment(to_json(forecast_reply(series_id, result, query))))
+            forecasts.append(orjson.Fragment(to_json(forecast_reply(result, query))))
             return
         except RollcastError as error:
             result = error

@@ -13,6 +13,7 @@ from forecast_core.steps import Step
 from service.batcher import Batcher
 from service.keeper import Keeper
 from service.metrics import Metrics
+from service.pushes import Pushes
 from service.registry import Lineup, Registry
 from service.settings import Settings
 from service.stores import open_store
@@ -31,6 +32,7 @@ class Service:
         self.keeper = Keeper(store, metrics, settings.scoring)
         self.batcher = Batcher(store, registry, self.keeper, metrics, settings.batch_size)
         self.writer = Writer(store, metrics, settings.max_series, lambda key: bool(registry.lineup.route(key).targets))
+        self.pushes = Pushes(registry, self.writer, self.batcher, metrics)
         self.most_requests = 0
         """In progress at once, since the last report."""
         self._swept_up_to = time.monotonic()

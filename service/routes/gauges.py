@@ -14,7 +14,8 @@ from forecast_core.forecast import timeline
 from forecast_core.forecast_table import Selection
 from forecast_core.steps import Step
 from service.errors import TooLargeError
-from service.pipeline import Answer, Result
+from service.memo import Answer
+from service.pipeline import Result
 from service.routes.dependencies import Running
 
 router = APIRouter(tags=["operations"])

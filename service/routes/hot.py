@@ -9,7 +9,6 @@ from pydantic_core import from_json
 from forecast_core.errors import RollcastError, describe
 from forecast_core.table import MAX_ID_BYTES
 from forecast_core.wire import (
-    MAX_FORECASTS,
     MAX_POINTS,
     ForecastReply,
     ForecastRequest,
@@ -18,11 +17,12 @@ from forecast_core.wire import (
     WriteReply,
 )
 from service.errors import TooLargeError, WrongMediaError, unknown_series
-from service.intake import Intake
 from service.lean import Call, LeanRoute, Reply
-from service.pipeline import USUAL, Answer, Wish
+from service.memo import Answer
+from service.pipeline import USUAL, Wish
+from service.pushes import Push
 from service.query import PARAMETERS, Query, parse_query
-from service.replies import add_result, forecast_reply, forecasts_reply, to_json
+from service.replies import forecast_reply, forecasts_reply, limit_forecasts, to_json
 from service.state import Service
 
 _forecast_request = TypeAdapter(ForecastRequest)
@@ -35,21 +35,8 @@ async def post_observations(service: Service, call: Call) -> Reply:
     items = content if isinstance(content, list) else [content]
     if len(items) > MAX_POINTS:
         raise TooLargeError(f"a request may hold at most {MAX_POINTS} observations: split it")
-    intake = Intake(items, service.registry.lineup)
-    if query.forecast and len(items) > MAX_FORECASTS:
-        _limit_forecasts(intake.series_ids())
-    await intake.store(service.writer, service.metrics, for_sweep=not query.forecast or wish.model is not None)
-
-    reply: dict[str, Any] = {"accepted": intake.accepted, "rejected": intake.rejected()}
-    if query.forecast:
-        ids = intake.series_ids()
-        if len(ids) == 1:  # the usual case, which does without the machinery of the other
-            reply["forecasts"], reply["errors"] = [], []
-            results = await service.batcher.compute(ids, wish)
-            add_result(reply["forecasts"], reply["errors"], ids[0], results[ids[0]], query)
-        else:
-            reply |= await forecasts_reply(service.batcher.forecast_many(ids, wish, just_written=True), query)
-    return 422 if intake.rejections else 200, to_json(reply)
+    reply = await service.pushes.answer(Push(items, query), wish)
+    return 422 if reply["rejected"] else 200, to_json(reply)
 
 
 async def get_forecast(service: Service, call: Call) -> Reply:
@@ -60,7 +47,7 @@ async def get_forecast(service: Service, call: Call) -> Reply:
     result = await service.batcher.forecast(call.series_id, wish)
     if not isinstance(result, Answer):
         raise result
-    return 200, to_json(forecast_reply(call.series_id, result, query))
+    return 200, to_json(forecast_reply(result, query))
 
 
 async def post_forecast(service: Service, call: Call) -> Reply:
@@ -68,7 +55,7 @@ async def post_forecast(service: Service, call: Call) -> Reply:
     query, wish = _query(service, call)
     content = _json(call)
     if isinstance(content, dict) and isinstance(content.get("series_ids"), list):
-        _limit_forecasts(content["series_ids"])
+        limit_forecasts(content["series_ids"])
     try:
         ids = _forecast_request.validate_python(content)["series_ids"]
     except ValidationError as error:
@@ -94,11 +81,6 @@ def _json(call: Call) -> Any:
         return from_json(call.body.removeprefix(BOM_UTF8))  # unlike orjson it reads NaN, which then costs one point
     except ValueError as error:
         raise RollcastError(f"the body is not valid JSON: {error}") from None
-
-
-def _limit_forecasts(ids: list[str]) -> None:
-    if len(ids) > MAX_FORECASTS:
-        raise TooLargeError(f"a request may ask for at most {MAX_FORECASTS} forecasts: split it")
 
 
 ROUTES = (

@@ -48,7 +48,8 @@ async def post_write(service: Service, call: Call) -> Reply:
             service.metrics.rejected("invalid").inc(len(series.samples))
     intake = Intake(observations, service.registry.lineup)
     await intake.store(service.writer, service.metrics)
-    problems += [f"{observations[no['index']]['series_id'][:200]}: {no['reason']}" for no in intake.rejected()[:1]]
+    if rejected := intake.reply()["rejected"]:
+        problems.append(f"{observations[rejected[0]['index']]['series_id'][:200]}: {rejected[0]['reason']}")
     if problems:
         raise MalformedWriteError(f"{intake.accepted} samples were stored and the others rejected, as in {problems[0]}")
     return 204, b""

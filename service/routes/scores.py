@@ -10,10 +10,11 @@ from pydantic import BaseModel
 
 from forecast_core.clock import to_datetime
 from forecast_core.errors import RollcastError
-from service.memo import scorecard_in
-from service.pipeline import Answer
+from service.keeper import score
+from service.memo import Answer, card_in
 from service.routes.dependencies import Running
 from service.routes.series import NamedSeries
+from service.scorecards import ANOMALY_DISTANCE, Scorecards
 from service.stores.contract import Ranking
 
 router = APIRouter(tags=["scores"])
@@ -55,7 +56,7 @@ async def rank_series(
     service: Running, ranking: Ranking = "worst", limit: Annotated[int, Query(ge=1, le=100)] = 20
 ) -> list[Ranked]:
     """The worst series, by error relative to seasonal naive's, or the anomalous ones, by distance from the band."""
-    return [Ranked(series_id=series_id, score=score) for series_id, score in await service.store.top(ranking, limit)]
+    return [Ranked(series_id=series_id, score=rank) for series_id, rank in await service.store.top(ranking, limit)]
 
 
 @router.get("/scores/{series_id:text}")
@@ -66,23 +67,23 @@ async def get_scores(service: Running, series_id: NamedSeries) -> Scores:
     answer = await service.batcher.forecast(series_id)
     if not isinstance(answer, Answer):
         raise answer
-    forecast, model, memo = answer
-    card, expected = scorecard_in(memo), None
-    if not isnan(card.median):
-        [instant] = forecast.step.from_axis(np.array([card.newest_at]), model.zone).tolist()
-        expected = Expected(
-            timestamp=to_datetime(instant), value=card.median, p10=card.low, p90=card.high, distance=card.distance
-        )
-    scored = card.scored
+    forecast = answer.forecast
+    is_cached = forecast.history is None
+    cards = Scorecards([card_in(answer.stored.memo)], forecast.band.shape[2]) if is_cached else score([answer])[0]
+    [card], expected = cards.cards, None
+    (scored, in_band, error, naive_error), (low, median, high) = card["sums"].tolist(), card["expected"].tolist()
+    if card["width"] and not isnan(median):
+        [instant] = forecast.step.from_axis(np.array([card["newest_at"]]), answer.model.zone).tolist()
+        expected = Expected(timestamp=to_datetime(instant), value=median, p10=low, p90=high, distance=card["distance"])
     return Scores(
         series_id=series_id,
-        model=model.name,
+        model=answer.model.name,
         scored=scored,
         leads=(forecast.first_lead, forecast.horizon),
-        mae=card.error / scored if scored else None,
-        seasonal_naive_mae=card.naive_error / scored if scored else None,
-        skill=1 - card.relative_error if scored else None,
-        coverage=card.in_band / scored if scored else None,
-        anomalous=card.is_anomalous,
+        mae=error / scored if scored else None,
+        seasonal_naive_mae=naive_error / scored if scored else None,
+        skill=1 - cards.relative_errors().item() if scored else None,
+        coverage=in_band / scored if scored else None,
+        anomalous=bool(card["distance"] > ANOMALY_DISTANCE),
         expected=expected,
     )

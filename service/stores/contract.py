@@ -24,6 +24,9 @@ Ranking: TypeAlias = Literal["worst", "anomalous"]
 
 Run: TypeAlias = tuple[str, str, bytes, str]
 """A series, a column, ascending packed points, and the tokens of the texts among them, joined by spaces."""
+MemoUpdate: TypeAlias = tuple[str, bytes, bytes, float, float]
+"""A series; its memo, whose key starts with the stamp it was computed from; the key of the memo it follows, or
+nothing; and its places among the worst and the anomalous. NaN leaves a place as it is, and zero gives it up."""
 
 
 @dataclass(slots=True)
@@ -42,18 +45,6 @@ class Replacement(NamedTuple):
     """What this was worked out from. If the series has changed since, nothing is replaced."""
     catalog: Catalog
     columns: dict[str, bytes]
-
-
-@dataclass(slots=True)
-class MemoUpdate:
-    series_id: str
-    memo: bytes
-    """Starts with its key, which starts with the stamp it was computed from."""
-    replaces: bytes
-    """The key of the memo it follows, or nothing. If another has been saved since, the sweep decides."""
-    worst: float | None
-    anomalous: float | None
-    """The series' places in the rankings. None leaves one as it is; zero takes the series off it."""
 
 
 class Store(ABC):

@@ -121,20 +121,16 @@ class RedisStore(Store):
         return bool(await self._link.run("delete", partition, partition, name, basis.stamp, *keys))
 
     async def save_memos(self, updates: Sequence[MemoUpdate]) -> list[bool]:
-        ids = [update.series_id.encode() for update in updates]
+        ids = [update[0].encode() for update in updates]
         partitions = list(map(partition_of, ids))
 
         async def call(rows: Sequence[int]) -> list[bool]:
             fields: list[bytes] = []
             for row in rows:
-                one = updates[row]
-                worst, anomalous = (
-                    -1 if one.worst is None else one.worst,
-                    -1 if one.anomalous is None else one.anomalous,
-                )
-                fields += (partitions[row], _memo_head(worst, anomalous, one.replaces, len(ids[row])), ids[row])
+                _, _, replaces, worst, anomalous = updates[row]
+                fields += (partitions[row], _memo_head(worst, anomalous, replaces, len(ids[row])), ids[row])
             # Lua hashes every string that it makes, so the memos go apart and are never cut out of a longer one.
-            memos = [updates[row].memo for row in rows]
+            memos = [updates[row][1] for row in rows]
             return list(map(bool, await self._link.run("save_memos", partitions[rows[0]], b"".join(fields), *memos)))
 
         return list(await self._link.scatter(partitions, _SERIES_PER_CALL, call))

@@ -97,19 +97,19 @@ class SqliteStore(Store):
         return True
 
     async def save_memos(self, updates: Sequence[MemoUpdate]) -> list[bool]:
-        keys = [update.series_id.encode() for update in updates]
+        keys = [update[0].encode() for update in updates]
         query = f"SELECT id, stamp, substr(memo, 1, {MEMO_KEY_BYTES}) FROM series LEFT JOIN memos USING (id)"
         saved, memos, ranks, overtaken = [], [], [], []
         async with self._link.writing(durable=False) as db:
             found = {key: (stamp, memo_key or b"") for key, stamp, memo_key in _select(db, query, keys)}
-            for key, update in zip(keys, updates, strict=True):
-                memo, (stamp, memo_key) = update.memo, found.get(key, (b"", b""))
-                saved.append(stamp[:REVISION_BYTES] == memo[:REVISION_BYTES] and memo_key == update.replaces)
+            for key, (_, memo, replaces, worst, anomalous) in zip(keys, updates, strict=True):
+                stamp, memo_key = found.get(key, (b"", b""))
+                saved.append(stamp[:REVISION_BYTES] == memo[:REVISION_BYTES] and memo_key == replaces)
                 if saved[-1]:
                     found[key] = stamp, memo[:MEMO_KEY_BYTES]
                     memos.append((key, memo))
-                    scores = ("worst", update.worst), ("anomalous", update.anomalous)
-                    ranks += [(key, ranking, score) for ranking, score in scores if score is not None]
+                    scores = ("worst", worst), ("anomalous", anomalous)
+                    ranks += [(key, ranking, score) for ranking, score in scores if score >= 0]
                 elif memo_key:
                     overtaken.append((key,))
             db.executemany("INSERT OR IGNORE INTO changed VALUES (?)", overtaken)
