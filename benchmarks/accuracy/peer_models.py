@@ -19,6 +19,10 @@ Forecast = Callable[[], Array]
 """Gives [windows, Q, horizon]."""
 
 NHITS_STEPS = 300
+# neuralforecast copies every window of a batch's series at each step. Prime strides thin them over all phases.
+_STRIDES = (1, 5, 11, 23)
+_MOST_WINDOWS = 12_000
+_SERIES_PER_BATCH = 32
 
 
 @cache
@@ -48,13 +52,16 @@ def nhits(job: Job) -> Forecast:
 
     horizon, contexts = int(job["horizon"]), job["filled_contexts"]
     training = np.split(job["training"], job["training_ends"][:-1])
+    windows = min(len(training), _SERIES_PER_BATCH) * max(map(len, training))
     model = NHITS(
         horizon,
         input_size=min(contexts.shape[1], min(map(len, training)) // 2),
         loss=MQLoss(quantiles=job["levels"].tolist()),
         scaler_type="standard",
         max_steps=NHITS_STEPS,
+        batch_size=_SERIES_PER_BATCH,
         windows_batch_size=256,
+        step_size=next((stride for stride in _STRIDES if windows <= stride * _MOST_WINDOWS), _STRIDES[-1]),
         enable_progress_bar=False,
         enable_model_summary=False,
         logger=False,
