@@ -17,8 +17,8 @@ MAX_WAIT_SECONDS = 5.0
 class Coalescer(Generic[Item, Result]):
     """A batch leaves as soon as the one before it is done or, with a spare lane, as soon as it is full.
 
-    With `linger_seconds`, a batch of several is followed by that long a wait for the next to fill. A lone caller
-    never waits.
+    With `linger_seconds`, a batch of several is followed by that long a wait for the next to fill. A batch of one
+    is not.
     """
 
     def __init__(

@@ -4,6 +4,7 @@ import http.client
 import io
 import socket
 import sys
+from contextlib import ExitStack
 
 import orjson
 import pytest
@@ -97,3 +98,19 @@ def test_an_idle_or_stalled_connection_is_closed(tmp_path, sent):
     with WebServer(command, tmp_path, port, "/readyz"), socket.create_connection(("127.0.0.1", port), 30) as connection:
         connection.sendall(sent)
         assert connection.makefile("rb").read().count(b"HTTP/1.1") == sent.startswith(b"GET")
+
+
+def test_requests_that_are_answered_together_each_get_their_own_reply(service):
+    with ExitStack() as stack:
+        callers = [stack.enter_context(socket.create_connection(("127.0.0.1", service.port), 30)) for _ in range(30)]
+        for number, caller in enumerate(callers):
+            points = observations(f"caller-{number}", [number] * 3)
+            points.insert(number % 4, {"series_id": "bad", "timestamp": "soon", "value": 1})
+            caller.sendall(request(f"/observations?forecast=true&horizon={number % 5 + 1}", points[: 3 + number % 2]))
+        replies = [Replies(caller.makefile("rb", 0)).next() for caller in callers]
+    for number, (status, _, reply) in enumerate(replies):
+        [forecast] = reply["forecasts"]
+        assert (status, reply["accepted"]) == (422, 2 + number % 2)
+        assert [rejection["index"] for rejection in reply["rejected"]] == [number % 4]
+        assert forecast["series_id"] == f"caller-{number}"
+        assert forecast["forecast"]["value"] == [number] * (number % 5 + 1)

@@ -1,0 +1,59 @@
+"""Scoring a batch at once gives what a plain loop over one series gives."""
+
+import numpy as np
+import pytest
+
+from forecast_core.forecast import Forecast
+from forecast_core.steps import Step
+from service.scorecards import Scorecards
+
+STEP, SEASON, CONTEXT, HORIZON = Step.parse("1d"), 7, 30, 5
+
+
+def forecast(values, origin, rng, horizon=HORIZON):
+    band = np.sort(rng.normal(size=(1, 3, horizon)), axis=1)
+    history = np.pad(values[: origin + 1], (CONTEXT, 0), constant_values=np.nan)[-CONTEXT:]
+    return Forecast("model", STEP, origin * STEP.width, 0, [], 1, horizon, band, history=history)
+
+
+def plain_sums(values, forecasts):
+    sums, held, counted = np.zeros(4), forecasts[0], set()
+    for newest in forecasts[1:]:
+        start, now = held.origin // STEP.width, newest.origin // STEP.width
+        for at in range(max(start, now - CONTEXT) + 1, min(start + HORIZON, now) + 1):
+            earlier = [values[back] for back in range(at - SEASON, max(now - CONTEXT, -1), -SEASON)]
+            naive = next((value for value in earlier if not np.isnan(value)), None)
+            if at not in counted and naive is not None and not np.isnan(values[at]):
+                low, median, high = held.band[0, :, at - start - 1]
+                sums += 1, low <= values[at] <= high, abs(values[at] - median), abs(values[at] - naive)
+            counted.add(at)
+        if now == start or now >= start + HORIZON:
+            held = newest
+    return sums
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_sums_equal_a_plain_loop_through_gaps_jumps_and_repeats(seed):
+    rng = np.random.default_rng(seed)
+    values = np.where(rng.random((40, 1000)) < rng.choice([0, 0.3], (40, 1)), np.nan, rng.normal(size=(40, 1000)))
+    origins = rng.choice([0, 1, 1, 1, 2, 6, 28, 40], (40, 20)).cumsum(axis=1)
+    issued = [[forecast(row, origin, rng) for origin in some] for row, some in zip(values, origins, strict=True)]
+    packed, added = [b""] * 40, 0
+    for batch in zip(*issued, strict=True):
+        cards = Scorecards(packed, HORIZON)
+        added += cards.update(batch, np.zeros(40, bool)).added[:, :4]
+        packed = cards.pack()
+    expected = list(map(plain_sums, values, issued))
+    np.testing.assert_allclose(cards.cards["sums"], expected, rtol=1e-5)
+    np.testing.assert_allclose(added, expected, rtol=1e-5)
+
+
+def test_the_sums_outlast_a_change_of_horizon():
+    rng, is_open = np.random.default_rng(0), np.zeros(1, bool)
+    values, cards = rng.normal(size=100), Scorecards([b""], HORIZON)
+    for origin in (50, 53):
+        cards.update([forecast(values, origin, rng)], is_open)
+    cards = Scorecards(cards.pack(), 9)
+    for origin in (54, 56):
+        cards.update([forecast(values, origin, rng, 9)], is_open)
+    assert cards.cards["sums"][0, 0] == 3 + 2
