@@ -37,7 +37,7 @@ class Baseline:
         history = inputs.history.reshape(-1, spec.context)
         steps = np.rint(inputs.coverage.ravel() * spec.context).astype(np.int64)
         slope = _clear_slope(history, steps, spec.seasons)
-        flat = history - slope * np.arange(1 - spec.context, 1, dtype=np.float32)
+        flat = np.asarray(history - slope * np.arange(1 - spec.context, 1, dtype=np.float32), np.float32)
 
         profiles = [
             (0, 0),

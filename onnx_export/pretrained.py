@@ -32,8 +32,8 @@ def load_pretrained(source: str, sample: SeriesTable) -> Checkpoint:
     )
     config = TrainConfig(model="chronos-bolt")
     parts = split(Panel.build(sample, spec), config.split)
-    samples = (Sample.of(part, _SAMPLE_WINDOWS) for part in (parts.train, parts.validation))
-    return Checkpoint(spec, FileOptions(), config, Trained(Bolt(spec, config, model).eval(), *samples))
+    train, validation = (Sample.of(part, _SAMPLE_WINDOWS) for part in (parts.train, parts.validation))
+    return Checkpoint(spec, FileOptions(), config, Trained(Bolt(spec, config, model).eval(), train, validation))
 
 
 def _load(source: str) -> ChronosBoltModelForForecasting:

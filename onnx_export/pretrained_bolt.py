@@ -59,7 +59,7 @@ class Bolt(Network):
             use_cache=False,
         ).last_hidden_state
         quantiles: Tensor = model.output_patch_embedding(decoded[:, 0])
-        return quantiles.unflatten(1, (-1, self.spec.horizon))
+        return torch.unflatten(quantiles, 1, (-1, self.spec.horizon))
 
 
 class _HalfSafeNorm(nn.Module):
@@ -72,7 +72,8 @@ class _HalfSafeNorm(nn.Module):
     def forward(self, hidden: Tensor) -> Tensor:
         shrink = 1 / hidden.abs().amax(-1, keepdim=True).clamp(min=0.01)
         small = hidden * shrink
-        return small * (small.square().mean(-1, keepdim=True) + (self.epsilon**0.5 * shrink) ** 2).rsqrt() * self.weight
+        variance: Tensor = small.square().mean(-1, keepdim=True) + (self.epsilon**0.5 * shrink) ** 2
+        return torch.mul(small * variance.rsqrt(), self.weight)
 
 
 def _level_weights(theirs: list[float]) -> Tensor:

@@ -60,7 +60,7 @@ class Task:
 
     @property
     def training(self) -> list[Track]:
-        return [Track(*(field[: _training_steps(track.cells)] for field in track)) for track in self.tracks]
+        return [Track(times[: _training_steps(cells)], cells[: _training_steps(cells)]) for times, cells in self.tracks]
 
     def histories(self, steps: int = DEFAULT_BUFFER) -> list[Series]:
         return [self.tracks[number].series(first - steps, first) for number, first in self.origins]

@@ -73,7 +73,7 @@ class Auto(Network):
         blend, offsets = compose(findings, by_channel(self.prior.controls, hidden))
         trust, shift = by_channel(self.corrections, hidden).view(2, self.leads, -1).split([1, 1])
         quantiles = blend + trust * (regression - blend) + shift * findings.unit + offsets
-        output = (self.widening @ quantiles.flatten(1)).view(len(LEVELS) * self.leads, -1).T
+        output: Tensor = (self.widening @ quantiles.flatten(1)).view(len(LEVELS) * self.leads, -1).T
         return output.reshape(-1, len(self.spec.targets), len(LEVELS), self.leads)
 
     def augment(self, frames: Frames, future: Floats, rng: np.random.Generator) -> None:

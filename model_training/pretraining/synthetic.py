@@ -124,7 +124,8 @@ class Synthesiser:
             readings = skewed * rng.choice([1, 1, -1])
         elif kind < 0.75:
             burstiness = self._between(1, 100)
-            return rng.poisson(skewed * self._between(0.2, 300) * rng.gamma(burstiness, 1 / burstiness, LENGTH)) * 1.0
+            rates = skewed * self._between(0.2, 300) * rng.gamma(burstiness, 1 / burstiness, LENGTH)
+            return np.asarray(rng.poisson(rates), np.float64)
         elif kind < 0.87:
             readings = np.maximum(signal - rng.uniform(-1.2, 1.5), 0) ** rng.uniform(1, 2)
         else:
@@ -164,4 +165,4 @@ class Synthesiser:
 
 
 def _standard(values: Floats) -> Floats:
-    return (values - values.mean()) / (values.std() + 1e-9)
+    return np.asarray((values - values.mean()) / (values.std() + 1e-9))
