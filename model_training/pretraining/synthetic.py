@@ -28,7 +28,7 @@ class Synthesiser:
         if self._chance(0.2):
             signal += self.rng.normal() * self._between(1, 100) * _TIMES / LENGTH
         readings = self._measure(_standard(signal))
-        return readings + self._spikes() * readings.std()
+        return np.asarray(readings + self._spikes() * readings.std())
 
     def _cycles(self) -> Floats:
         cycles = np.zeros(LENGTH)
@@ -70,7 +70,7 @@ class Synthesiser:
         quieter = (cycle - cycle.min()) * rng.uniform(0, 1.1) ** 0.5 + cycle.min()
         off = quieter + self._between(0.05, 1.3) * np.resize(self._profile(day), LENGTH)
         by_weekday = np.concatenate([self._profile(day) + rng.normal() for _ in range(7)]) * self._between(0.01, 0.2)
-        return np.where(is_off, off, cycle) + np.resize(by_weekday, LENGTH)
+        return np.asarray(np.where(is_off, off, cycle) + np.resize(by_weekday, LENGTH))
 
     def _profile(self, season: int) -> Floats:
         rng, kind = self.rng, self.rng.random()
