@@ -8,6 +8,8 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Self, TypeVar
 
+import psutil
+
 Found = TypeVar("Found")
 
 _ports_given: set[int] = set()
@@ -70,8 +72,12 @@ class Process:
 
     def kill(self) -> None:
         if self.child.returncode is None:
+            descendants = psutil.Process(self.child.pid).children(recursive=True)
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(self.child.pid, signal.SIGKILL)
+            for descendant in descendants:  # some servers give their workers a group of their own
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    descendant.kill()
             self.child.wait()
 
     def __enter__(self) -> Self:

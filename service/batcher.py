@@ -1,7 +1,6 @@
 """One batcher, two sources: requests, which are served at once, and the sweep of changed series."""
 
 import asyncio
-import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Sequence
 from typing import TypeAlias
@@ -13,13 +12,12 @@ from service.memo import Answer, cached_forecast
 from service.metrics import Metrics
 from service.pipeline import USUAL, Pipeline, Result, Wish
 from service.registry import Registry
+from service.right_of_way import RightOfWay
 from service.served_model import ServedModel
 from service.stores.contract import Store, Stored
 
 _LOOKUPS_PER_READ = 256
 _BATCHES_PER_CLAIM = 16
-# Requests go first, but not for ever.
-_SWEEP_YIELD_SECONDS = 0.05
 
 _Request: TypeAlias = tuple[Sequence[str], Wish]
 
@@ -29,6 +27,7 @@ class Batcher:
 
     def __init__(self, store: Store, registry: Registry, keeper: Keeper, metrics: Metrics, batch_size: int) -> None:
         self._store, self._registry, self._keeper, self.batch_size = store, registry, keeper, batch_size
+        self.right_of_way = RightOfWay()
         self._pipeline = Pipeline(store, keeper, metrics)
         self._lookups = Coalescer(self._look_up, _LOOKUPS_PER_READ, lanes=2)
         self._requests = Coalescer(self._serve, batch_size, lanes=2, on_wait=metrics.stage("queue").observe)
@@ -83,11 +82,9 @@ class Batcher:
 
         async def lane() -> None:
             while batches:
-                batch, deadline = batches.pop(), time.monotonic() + _SWEEP_YIELD_SECONDS
-                while self._requests.is_busy and time.monotonic() < deadline:  # noqa: ASYNC110
-                    await asyncio.sleep(0.001)
-                await self._pipeline.answer(batch, model, "sweep")
-                await asyncio.sleep(0)
+                found = await self._pipeline.read(batches.pop(), model)
+                await self.right_of_way.give_way()
+                await self._pipeline.answer(found, model, "sweep")
 
         # Two lanes, so that the store reads one batch while the model runs the other.
         for outcome in await asyncio.gather(lane(), lane(), return_exceptions=True):
@@ -115,7 +112,9 @@ class Batcher:
         for ids, wish in requests:
             wanted[wish] += ids
         results: dict[Wish, dict[str, Result]] = {wish: {} for wish in wanted}
-        for wish, all_ids in wanted.items():
-            for routed, ids in self._registry.lineup.by_route(dict.fromkeys(all_ids)).items():
-                results[wish] |= await self._pipeline.answer(ids, routed, "request", wish)
+        with self.right_of_way:
+            for wish, all_ids in wanted.items():
+                for routed, ids in self._registry.lineup.by_route(dict.fromkeys(all_ids)).items():
+                    found = await self._pipeline.read(ids, wish.model or routed)
+                    results[wish] |= await self._pipeline.answer(found, routed, "request", wish)
         return [results[wish] for _, wish in requests]

@@ -36,10 +36,6 @@ class Coalescer(Generic[Item, Result]):
         self.waiting = 0
         self._lanes: set[asyncio.Task[object] | None] = set()
 
-    @property
-    def is_busy(self) -> bool:
-        return bool(self._lanes)
-
     def submit(self, item: Item, size: int = 1) -> asyncio.Future[Result]:
         future: asyncio.Future[Result] = self._loop.create_future()
         self._queue.append((item, size, future, time.monotonic()))

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple, TypeAlias
 
@@ -26,6 +27,7 @@ _INLINE_SECONDS = 0.008
 
 
 Result: TypeAlias = Answer | RollcastError
+Found: TypeAlias = Iterable[tuple[str, Stored | None]]
 
 
 class Wish(NamedTuple):
@@ -48,14 +50,18 @@ class Pipeline:
     def close(self) -> None:
         self._threads.shutdown(cancel_futures=True)
 
-    async def answer(self, ids: list[str], routed: ServedModel, source: str, wish: Wish = USUAL) -> dict[str, Result]:
-        """Computes what is not cached. New forecasts by the series' own route are scored and cached."""
-        model, started = wish.model or routed, time.perf_counter()
+    async def read(self, ids: list[str], model: ServedModel) -> Found:
+        started = time.perf_counter()
         found = await self._store.read(ids, model.columns)
         self._metrics.stage("store").observe(time.perf_counter() - started)
+        return zip(ids, found, strict=True)
+
+    async def answer(self, found: Found, routed: ServedModel, source: str, wish: Wish = USUAL) -> dict[str, Result]:
+        """Computes what is not cached. New forecasts by the series' own route are scored and cached."""
+        model = wish.model or routed
         results: dict[str, Result] = {}
         due: dict[str, Stored] = {}
-        for series_id, stored in zip(ids, found, strict=True):
+        for series_id, stored in found:
             if stored is None:
                 results[series_id] = unknown_series(series_id)
             elif not wish.all_levels and (forecast := cached_forecast(stored, model)):

@@ -47,8 +47,9 @@ class Pushes:
 
     async def _answer_together(self, pushes: list[Push]) -> list[dict[str, Any]]:
         intake = Intake([item for push in pushes for item in push.items], self._registry.lineup)
-        await intake.store(self._writer, self._metrics, for_sweep=False)
-        results = await self._batcher.compute(intake.series_ids(), USUAL)
+        with self._batcher.right_of_way:
+            await intake.store(self._writer, self._metrics, for_sweep=False)
+            results = await self._batcher.compute(intake.series_ids(), USUAL)
         replies, first = [], 0
         for items, query in pushes:
             rows = range(first, first + len(items))

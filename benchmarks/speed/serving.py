@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from statistics import quantiles
+from statistics import median, quantiles
 
 import numpy as np
 
@@ -107,10 +107,15 @@ class Contest:
         def own(side: OwnSide) -> float:
             requests = side.writes(1, True)[: 1000 * _SECONDS]
             background = [request for _ in range(_SECONDS) for request in side.writes(_OWN_BULK_REQUEST, False)[8:]]
-            return 1000 * quantiles(open_loop(side.server.port, requests, 1000, background), n=100)[-1]
+            before = side.server.metric("batch_size_sum", source="sweep")
+            latencies = open_loop(side.server.port, requests, 1000, background)
+            swept.append((side.server.metric("batch_size_sum", source="sweep") - before) / _SECONDS)
+            return 1000 * quantiles(latencies, n=100)[-1]
 
+        swept: list[float] = []
         title = "Push and forecast at 1,000 requests/s during sweeps, p99 in ms"
-        report(title, alternate(title, self._for_each_store(own), self._rounds))
+        figures = alternate(title, self._for_each_store(own), self._rounds)
+        report(title, figures, f"{median(swept):,.0f} series/s were swept meanwhile")
 
     def bulk_ingest(self) -> None:
         """For long enough that the sweep takes its share."""

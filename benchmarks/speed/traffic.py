@@ -1,6 +1,7 @@
 """Three kinds of load, all on loopback and all of a fixed length."""
 
 import asyncio
+import gc
 import subprocess
 import tempfile
 import time
@@ -76,7 +77,11 @@ def open_loop(port: int, requests: Sequence[Request], rate: float, background: S
         beside = paced(background, rate * len(background) / len(requests), await _connect(port, 4))
         return (await asyncio.gather(paced(requests, rate, await _connect(port, 64)), beside))[0]
 
-    return uvloop.run(run())
+    gc.disable()  # a collection here would count as the server's latency
+    try:
+        return uvloop.run(run())
+    finally:
+        gc.enable()
 
 
 class _Connection(asyncio.Protocol):
