@@ -14,7 +14,7 @@ import pytest
 
 from harness.processes import free_port
 from harness.servers import WebServer
-from rollcast import Client
+from rollcast import Client, RollcastError
 from rollcast.demo import SAMPLE
 from tests.series import get
 
@@ -83,7 +83,10 @@ def test_temperature_known_ahead_improves_the_served_forecast_of_demand(shared_d
     with Client(service.url) as client:
         for first in firsts:
             client.push(str(first), table.iloc[first - 500 : first])
-            client.push(str(first), table.iloc[first : first + 48][["Temperature"]])
+            client.push(str(first), table.iloc[first : first + 48][["Temperature"]], value=False)
+
+        with pytest.raises(RollcastError, match="value=False"):
+            client.push("lone feature", table[["Temperature"]])
 
     def error(model):
         served = [get(service, "forecast", str(first), model=model)["forecast"]["value"] for first in firsts]

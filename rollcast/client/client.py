@@ -45,7 +45,7 @@ class Client:
         They may be a pandas Series, (time, value) pairs, or a DataFrame. In a DataFrame `value` names the column to
         forecast (False for none), and the others are features.
         """
-        return self.push_many(to_observations(series_id, readings, value))
+        return self.push_many(to_observations(series_id, readings, value, self._is_feature))
 
     def push_many(
         self,
@@ -58,7 +58,7 @@ class Client:
         Raises `RejectedPointsError` after sending all. `progress` is told how many each request held.
         """
         if hasattr(observations, "columns"):
-            observations = from_frame(observations, None, value)  # type: ignore[arg-type]
+            observations = from_frame(observations, None, value, self._is_feature)  # type: ignore[arg-type]
         sent = 0
         rejected: list[RejectedPoint] = []
         for chunk, body in _bodies(iter(observations)):
@@ -126,6 +126,11 @@ class Client:
 
     def models(self) -> dict[str, Any]:
         return dict(self._transport.request("GET", "/models"))
+
+    def _is_feature(self, name: str) -> bool:
+        """Tomorrow's temperatures, sent alone, must not be stored as the series' values."""
+        inputs = (model["inputs"] for model in self.models()["models"])
+        return any(name in one["features"] + one["known"] + one["targets"][1:] for one in inputs)
 
 
 def _bodies(observations: Iterator[Observation]) -> Iterator[tuple[list[Observation], bytes]]:

@@ -1,6 +1,6 @@
 """From the caller's readings to observations, and from those to JSON."""
 
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from datetime import date
 from decimal import Decimal
 from math import isinf
@@ -16,30 +16,37 @@ if TYPE_CHECKING:
 
 Readings: TypeAlias = "pd.Series[Any] | pd.DataFrame | Mapping[Any, Any] | Iterable[tuple[Any, Any]]"
 Observation: TypeAlias = Mapping[str, Any]
+IsFeature: TypeAlias = Callable[[str], bool]
 
 _KEYS = ("series_id", "timestamp")
 _INFINITY = orjson.Fragment(b"Infinity")
 
 
-def to_observations(series_id: str, readings: Any, value: Hashable | None) -> Iterator[Observation]:
+def to_observations(
+    series_id: str, readings: Any, value: Hashable | None, is_feature: IsFeature
+) -> Iterator[Observation]:
     """pandas is told by its attributes, so that a caller with plain pairs never loads it."""
     if hasattr(readings, "columns"):
-        return from_frame(readings, series_id, value)
+        return from_frame(readings, series_id, value, is_feature)
     if hasattr(readings, "to_frame"):
-        return from_frame(readings.to_frame("value"), series_id, None)
+        return from_frame(readings.to_frame("value"), series_id, None, is_feature)
     pairs = readings.items() if isinstance(readings, Mapping) else readings
     return ({"series_id": series_id, "timestamp": time, "value": reading} for time, reading in pairs)
 
 
-def from_frame(frame: "pd.DataFrame", series_id: str | None, value: Hashable | None) -> Iterator[Observation]:
+def from_frame(
+    frame: "pd.DataFrame", series_id: str | None, value: Hashable | None, is_feature: IsFeature
+) -> Iterator[Observation]:
     """Times come from a `timestamp` column or the index, ids from `series_id`. Columns left over are features."""
     keys = [name for name in _KEYS if name in frame.index.names and name not in frame]
     frame = frame.reset_index(keys) if keys else frame
     if "timestamp" not in frame and frame.index.dtype.kind in "iuf":
         raise RollcastError("the readings have no times: index them by time, or add a `timestamp` column")
     others = [name for name in frame.columns if name not in _KEYS]
-    if value is None:
-        value = "value" if "value" in others else others[0] if len(others) == 1 else None
+    if value is None and "value" in others:
+        value = "value"
+    elif value is None and len(others) == 1 and not is_feature(str(others[0])):
+        value = others[0]
     if value not in others and value is not False:
         raise RollcastError(
             f"say which of {others} to forecast, with value=, or that all are features, with value=False"
