@@ -16,7 +16,6 @@ from model_training.config import SplitConfig
 from model_training.panel import Panel
 
 _ENOUGH_WHOLE_WINDOWS = 32
-
 _USUAL_VALUES_AHEAD = 96
 _FEWEST_WINDOWS = 256
 
@@ -48,13 +47,13 @@ class Part:
         return self.panel.deviations(self.end)[self.panel.series[self.origins]]
 
     def thinned(self, most: int) -> "Part":
-        """At most this many windows, drawn at random: an even stride could fall on one hour of the day.
-
-        Windows with many values ahead are fewer, so that the work does not grow with the horizon.
-        """
+        """Fewer still where each has many values ahead, so that the work does not grow with the horizon."""
         spec = self.panel.spec
         values_ahead = (spec.horizon + 1 - spec.first_lead) * self.panel.outputs
-        most = min(most, max(most * _USUAL_VALUES_AHEAD // values_ahead, _FEWEST_WINDOWS))
+        return self.drawn(min(most, max(most * _USUAL_VALUES_AHEAD // values_ahead, _FEWEST_WINDOWS)))
+
+    def drawn(self, most: int) -> "Part":
+        """At most this many windows, at random: an even stride could fall on one hour of the day."""
         if len(self) <= most:
             return self
         rows = np.sort(np.random.default_rng(0).choice(len(self), most, replace=False))

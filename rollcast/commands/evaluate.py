@@ -29,7 +29,7 @@ def run(args: Namespace) -> None:
     forecaster = forecaster_for(reading, bundle, args.horizon)
     spec = forecaster.spec
     part = _period(Panel.build(reading.table, spec), args)
-    part = part.thinned(args.windows or (_ZERO_SHOT_WINDOWS if manifest.spec.any_step else _WINDOWS))
+    part = part.drawn(args.windows or (_ZERO_SHOT_WINDOWS if manifest.spec.any_step else _WINDOWS))
 
     scores = {"model": score(Backtest.of(part, forecaster.network), part.end)}
     if not spec.classes:
