@@ -3,16 +3,18 @@
 import asyncio
 import logging
 import os
+import sys
 import tempfile
 from contextlib import ExitStack
 from dataclasses import dataclass
+from typing import Any
 
 import uvicorn
 from starlette.types import ASGIApp
 from uvicorn.supervisors import Multiprocess
 
 from service.app import create_app
-from service.ports import require_free_port
+from service.ports import SocketOfItsOwn, require_free_port
 from service.registry import Registry
 from service.settings import Settings
 from service.shortcut import ShortcutProtocol
@@ -59,7 +61,9 @@ def serve(settings: Settings) -> None:
             timeout_graceful_shutdown=_DRAIN_SECONDS,
         )
         if settings.workers > 1:
-            Multiprocess(config, sockets=[config.bind_socket()]).run()
+            own = SocketOfItsOwn(settings.host, settings.port)
+            listener: Any = own if sys.platform == "linux" else config.bind_socket()
+            Multiprocess(config, sockets=[listener]).run()
         else:
             uvicorn.Server(config).run()
 

@@ -60,14 +60,16 @@ class Costs:
         report(title, figures, f"{ratio(figures, '200,000:', ['10,000:']) - 1:+.0%}")
 
     def memory(self) -> None:
-        """Over a whole horizon, so that every series has been scored and ranked."""
+        """At steady state: over two horizons, after one in which every series has been scored and ranked."""
         with own_side(self._folder / "memory", self._bundle, "Redis, fsync always", Fleet(SERIES)) as side:
             assert side.redis
-            logged, turns = side.redis.client.info()["aof_current_size"], 48
-            for _ in range(turns):
-                send_all(side.server.port, side.writes(500, True), 4)
-            side.wait_until_idle()
-            info = side.redis.client.info()
+            info: dict[str, int] = {}
+            for turns in (24, 48):
+                logged = info.get("aof_current_size", 0)
+                for _ in range(turns):
+                    send_all(side.server.port, side.writes(500, True), 4)
+                side.wait_until_idle()
+                info = side.redis.client.info()
             figures = {
                 "Redis, bytes a series": info["used_memory"] / SERIES,
                 "log, bytes a point": (info["aof_current_size"] - logged) / turns / SERIES,
