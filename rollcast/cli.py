@@ -15,6 +15,8 @@ _EXTRAS = dict.fromkeys(_TO_TRAIN.split(), "train") | {"chronos": "zero-shot", "
 
 def main(argv: Sequence[str] | None = None) -> int:
     args = build_parser().parse_args(argv)
+    # Or torch's threads spin while they wait, and beside one busy process training gets 100 times slower.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     logging.basicConfig(format="%(message)s")
     for package in ("forecast_core", "model_training", "onnx_export", "rollcast", "service"):
         logging.getLogger(package).setLevel(logging.INFO)

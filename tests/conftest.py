@@ -9,6 +9,8 @@ from forecast_core.table import Series
 from harness.servers import RedisServer, Rollcast
 from tests.series import daily_wave, hourly, make_bundle
 
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # as the command does, and before torch loads
+
 
 def _lacking(what):
     """CI has everything, so there a lack is a failure."""

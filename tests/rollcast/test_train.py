@@ -2,8 +2,10 @@ import base64
 import hashlib
 import io
 import json
+import os
 import re
 import shlex
+import subprocess
 import sys
 
 import numpy as np
@@ -183,3 +185,12 @@ def test_a_folder_of_other_files_is_not_written_into(tmp_path, capsys):
     assert rollcast("train", wave_file(tmp_path / "data.csv"), "--out", tmp_path) == 2
     assert "choose a new or empty folder" in capsys.readouterr().err
     assert [path.name for path in tmp_path.iterdir()] == ["data.csv"]
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="reads GNU OpenMP's report")
+def test_torchs_threads_do_not_spin_so_that_a_busy_machine_still_trains(tmp_path):
+    environment = {name: text for name, text in os.environ.items() if "OMP_" not in name}
+    command = [sys.executable, "-m", "rollcast", "train", "absent.csv", "--out", "run"]
+    done = subprocess.run(command, cwd=tmp_path, env=environment | {"OMP_DISPLAY_ENV": "verbose"}, capture_output=True)
+    assert b"GOMP_SPINCOUNT = '0'" in done.stderr
