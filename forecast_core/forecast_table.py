@@ -41,9 +41,9 @@ class Selection:
     def has_all_rows(self) -> bool:
         return self.horizon is None and self.start is None and self.end is None
 
-    def table(self, forecast: Forecast, timeline: Timeline, first_lead: int) -> Table:
-        """`timeline` starts at `as_of`; the forecast's rows start `first_lead` steps later."""
-        timestamps = timeline[first_lead:]
+    def table(self, forecast: Forecast, timeline: Timeline) -> Table:
+        """`timeline` starts at `as_of`; the forecast's rows start at its first lead."""
+        timestamps = timeline[forecast.first_lead :]
         table: Table = {"timestamp": timestamps}
         if forecast.label:
             table |= {"label": [forecast.label[0]], "probability": [forecast.label[1]]}
@@ -58,7 +58,7 @@ class Selection:
                 table[name] = _between(quantiles[below], quantiles[below + 1], share) if share else quantiles[below]
         if self.has_all_rows:
             return table
-        rows = self._rows(forecast, timestamps, first_lead)
+        rows = self._rows(forecast, timestamps)
         return {name: column[rows] for name, column in table.items()}
 
     @cached_property
@@ -67,9 +67,9 @@ class Selection:
         places = np.interp(self.quantiles, LEVELS, range(len(LEVELS))).tolist()
         return [(f"p{level * 100:g}", int(at), at % 1) for level, at in zip(self.quantiles, places, strict=True)]
 
-    def _rows(self, forecast: Forecast, timestamps: Timeline, first_lead: int) -> slice:
+    def _rows(self, forecast: Forecast, timestamps: Timeline) -> slice:
         if self.horizon is not None:
-            steps, reach = forecast.step.steps_in(self.horizon), first_lead + len(timestamps) - 1
+            steps, first_lead, reach = forecast.step.steps_in(self.horizon), forecast.first_lead, forecast.horizon
             if not first_lead <= steps <= reach:
                 raise RollcastError(f"horizon {steps} is beyond the model's reach: {first_lead} to {reach} steps")
             return slice(steps - first_lead + 1)

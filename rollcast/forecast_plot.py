@@ -49,7 +49,7 @@ def _panel(axes: Axes, forecast: Forecast, series: Series, spec: ModelSpec, sele
     past = step.from_axis(forecast.origin + np.arange(1 - shown, 1) * step.width, spec.zone)
     axes.plot(local(past), history, ".-", color=ACTUAL, linewidth=1.1, markersize=2, label="history")
 
-    table = selection.table(forecast, timeline(step, spec.zone, forecast.origin, spec.horizon), spec.first_lead)
+    table = selection.table(forecast, timeline(step, spec.zone, forecast.origin, spec.horizon))
     ahead = local(np.asarray(table["timestamp"]).astype(np.int64))
     axes.plot(ahead, table["value"], ".-", color=MODEL, markersize=2 if len(ahead) > 1 else 8, label="forecast")
     edge = 0 if len(ahead) > 1 else 6  # a band of one step has no area

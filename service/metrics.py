@@ -44,7 +44,7 @@ class Metrics:
         gauge("start_time_seconds", "When the newest worker started").set(time.time())
         self.refused_models = gauge("refused_models", "Bundles or routes on disk that could not be loaded")
 
-        scores = (  # in the order of a `Tally`
+        scores = (  # in the order of `scorecards.Update.added`
             counter("scored_steps", "Forecast steps scored against actuals", "model"),
             counter("in_band_steps", "Scored steps whose actual lay from p10 to p90", "model"),
             counter("absolute_error", "Absolute error of the scored steps", "model"),

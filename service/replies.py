@@ -36,7 +36,7 @@ def forecast_reply(answer: Answer, query: Query) -> dict[str, Any]:
     forecast, model = answer.forecast, answer.model
     step, selection = forecast.step, query.selection_for(model)
     steps, as_of, timestamps, end = _times(step, model.zone, forecast.origin, forecast.first_lead, forecast.horizon)
-    table: dict[str, Any] = selection.table(forecast, steps, forecast.first_lead)
+    table: dict[str, Any] = selection.table(forecast, steps)
     if selection.has_all_rows:
         table["timestamp"] = timestamps
     return {

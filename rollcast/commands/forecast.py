@@ -77,7 +77,7 @@ def _long_table(forecasts: dict[str, Forecast], spec: ModelSpec, horizon: str | 
     for name, forecast in forecasts.items():
         steps = timeline(forecast.step, spec.zone, forecast.origin, spec.horizon)
         for selection in selections:
-            table = selection.table(forecast, steps, spec.first_lead)
+            table = selection.table(forecast, steps)
             keys = {"series_id": name} | ({"target": spec.targets[selection.target]} if spec.targets[1:] else {})
             tables.append({key: [text] * len(table["timestamp"]) for key, text in keys.items()} | table)
     columns = {name: np.concatenate([table[name] for table in tables]) for name in tables[0]}

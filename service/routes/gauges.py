@@ -44,7 +44,7 @@ class _Gauges(Collector):
             return
         forecast, step = result.forecast, result.forecast.step
         steps = timeline(step, result.model.zone, forecast.origin, forecast.horizon)
-        table, instants = Selection().table(forecast, steps, forecast.first_lead), steps.astype(np.int64)
+        table, instants = Selection().table(forecast, steps), steps.astype(np.int64)
         ahead = instants[forecast.first_lead :] - instants[0]
         self._as_of.add_metric([series_id], instants[0] / SECOND)
         for name, span in (self._spans or {str(Step(step.count * forecast.horizon, step.unit)): ahead[-1]}).items():
