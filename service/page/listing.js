@@ -11,7 +11,8 @@ const search = byId("search");
 const list = byId("series");
 /** The `after` of every page up to the one shown. */
 let trail = [""];
-let next = null;
+/** Presses of "next" not yet followed. They are counted, since only a loaded page tells where the next one starts. */
+let pagesAhead = 0;
 
 const wanted = () => ({ prefix: search.value, after: trail.at(-1), limit: PAGE_SIZE });
 
@@ -20,7 +21,12 @@ export async function refreshListing() {
   const query = wanted();
   const page = await get("series", query);
   if (JSON.stringify(query) !== JSON.stringify(wanted())) return page.total;
-  next = page.next;
+  if (pagesAhead && page.next !== null) {
+    trail.push(page.next);
+    pagesAhead -= 1;
+    return refreshListing();
+  }
+  pagesAhead = 0;
   if (!selected() || !page.total) selectByDefault(page.series[0] ?? null);
   show(list, page.series.map((id) => seriesLink(id)));
   const before = (trail.length - 1) * PAGE_SIZE;
@@ -29,18 +35,24 @@ export async function refreshListing() {
   showText(byId("page-range"), page.series.length ? range + outOf : "No match");
   // Not `disabled`, which would drop the keyboard's focus on the last page.
   byId("previous").setAttribute("aria-disabled", trail.length === 1);
-  byId("next").setAttribute("aria-disabled", next === null);
+  byId("next").setAttribute("aria-disabled", page.next === null);
   return page.total;
 }
 
 export function onListingChange(changed) {
-  function turnTo(newTrail) {
-    [trail, next] = [newTrail, null];
+  search.addEventListener("input", () => {
+    [trail, pagesAhead] = [[""], 0];
     changed();
-  }
-  search.addEventListener("input", () => turnTo([""]));
-  byId("previous").addEventListener("click", () => trail.length > 1 && turnTo(trail.slice(0, -1)));
-  byId("next").addEventListener("click", () => next !== null && turnTo([...trail, next]));
+  });
+  byId("previous").addEventListener("click", () => {
+    if (pagesAhead) pagesAhead -= 1;
+    else if (trail.length > 1) trail.pop();
+    changed();
+  });
+  byId("next").addEventListener("click", () => {
+    pagesAhead += 1;
+    changed();
+  });
 }
 
 list.parentElement.addEventListener("keydown", (event) => {

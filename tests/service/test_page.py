@@ -99,6 +99,26 @@ def test_series_are_paged_and_searched_by_keyboard(service, visit):
     expect(page.locator("#page-range")).to_have_text("No match")
 
 
+@pytest.mark.parametrize(
+    ("presses", "shown"),
+    [(["Next"], "21–40"), (["Next"] * 5, "41–45"), (["Next", "Next", "Previous"], "21–40")],
+    ids=["one", "past the end", "there and back"],
+)
+def test_pages_turned_while_the_list_is_loading_are_not_lost(service, visit, presses, shown):
+    page = visit(service)
+    expect(page.locator("#series a")).to_have_count(20)
+    page.evaluate(
+        """presses => {
+          const search = document.getElementById("search");
+          search.value = "meter-";
+          search.dispatchEvent(new Event("input"));
+          for (const press of presses) document.getElementById(press.toLowerCase()).click();
+        }""",
+        presses,
+    )
+    expect(page.locator("#page-range")).to_have_text(shown)
+
+
 def test_any_id_stays_text_and_opens_its_own_series(service, visit):
     push(service, [point for number, name in enumerate(ODD_IDS) for point in observations(name, [number] * 3)])
     page = visit(service)
