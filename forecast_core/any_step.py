@@ -31,15 +31,16 @@ class AnyStepForecaster:
         groups: defaultdict[Step | None, list[int]] = defaultdict(list)
         for row, series in enumerate(batch):
             groups[self._step or own_step(series, self._zone)].append(row)
-        outcomes: dict[int, Outcome] = {}
+        outcomes: list[Outcome] = []
         for step, rows in groups.items():
             try:
                 forecaster = self.at(step)
             except RollcastError as error:
-                outcomes |= dict.fromkeys(rows, NotForecastableError(str(error)))
+                outcomes.append((rows, NotForecastableError(str(error))))
             else:
-                outcomes |= zip(rows, forecaster.forecast([batch[row] for row in rows]), strict=True)
-        return [outcomes[row] for row in range(len(batch))]
+                for some, outcome in forecaster.forecast([batch[row] for row in rows]):
+                    outcomes.append(([rows[at] for at in some], outcome))
+        return outcomes
 
     def _at(self, step: Step | None) -> ModelForecaster:
         if step is None:

@@ -1,50 +1,84 @@
-"""One series' forecast."""
+"""Forecasts, a batch at a time."""
 
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Literal
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from forecast_core.arrays import Floats
+from forecast_core.arrays import Floats, Ints
 from forecast_core.spec import LEVELS, MEDIAN
 from forecast_core.steps import Step
 
 Method = Literal["model", "baseline"]
+Timeline: TypeAlias = NDArray[np.datetime64]
 
-BAND_LEVELS = (0.1, 0.5, 0.9)
 _BAND = slice(LEVELS.index(0.1), LEVELS.index(0.9) + 1, MEDIAN - LEVELS.index(0.1))
+_SPANS = 10.0 ** np.arange(-16, 7)
+# They keep seven digits of a span, as a network's float32 does. The first, for no span, changes no number.
+_FACTORS = np.array([2.0**600, *(10**decimals for decimals in range(22, -1, -1))], np.float64)
+
+
+class Leads(NamedTuple):
+    """The steps ahead that a forecast covers."""
+
+    step: Step
+    first: int
+    last: int
 
 
 @dataclass(slots=True)
-class Forecast:
-    method: Method
-    step: Step
-    origin: int
-    """The axis position of `as_of`."""
-    imputed: int
-    notes: list[str]
-    first_lead: int
-    horizon: int
-    band: Floats
-    """[targets, 3, leads], at `BAND_LEVELS`. A classifier has no targets."""
-    quantiles: Floats | None = None
-    """[targets, Q, leads]. Like the history, it is left out of a cached forecast."""
-    history: Floats | None = None
-    """The first target's readings by step, up to `as_of`, for scoring earlier forecasts."""
-    label: tuple[str, float] | None = None
-    """A classifier's class, and its probability."""
+class Forecasts:
+    """Of series that share their leads, with a row for each."""
+
+    leads: Leads
+    origins: Ints
+    """The axis positions of `as_of`."""
+    imputed: Ints
+    methods: list[Method]
+    notes: list[tuple[str, ...]]
+    quantiles: Floats
+    """[B, targets, Q, leads]. A classifier has no targets."""
+    histories: Floats
+    """[B, targets, context]: the readings by step up to `as_of`, for scoring earlier forecasts."""
+    labels: list[tuple[str, float]] | None = None
+    """A classifier's classes, with their probabilities."""
+
+    def __len__(self) -> int:
+        return len(self.origins)
+
+    @property
+    def bands(self) -> Floats:
+        """[B, targets, 3, leads]: p10, the median and p90."""
+        return self.quantiles[:, :, _BAND]
+
+    def take(self, rows: list[int]) -> "Forecasts":
+        return Forecasts(
+            self.leads,
+            self.origins[rows],
+            self.imputed[rows],
+            [self.methods[row] for row in rows],
+            [self.notes[row] for row in rows],
+            self.quantiles[rows],
+            self.histories[rows],
+            self.labels and [self.labels[row] for row in rows],
+        )
 
 
-def band_of(quantiles: Floats) -> Floats:
-    """[..., Q, leads] to [..., 3, leads]"""
-    return np.ascontiguousarray(quantiles[..., _BAND, :])
+def without_noise(quantiles: Floats) -> Floats:
+    """Rounds [..., Q, leads] by each forecast's span, so that a wave of 10 on top of 1e9 keeps its digits."""
+    cells = quantiles.reshape(-1, len(LEVELS) * quantiles.shape[-1])
+    factors = _FACTORS[_SPANS.searchsorted(np.ptp(cells, axis=1, keepdims=True), "right")]
+    rounded: Floats = np.rint(cells * factors) / factors + 0.0  # never -0.0
+    return rounded.reshape(quantiles.shape)
 
 
 @lru_cache(maxsize=4096)
-def timeline(step: Step, zone: str, origin: int, horizon: int) -> NDArray[np.datetime64]:
-    """`as_of` and the steps after it, in UTC. Series of a fleet mostly share one."""
-    instants = step.from_axis(origin + np.arange(horizon + 1) * step.width, zone).astype("datetime64[us]")
+def timeline(leads: Leads, zone: str, origin: int) -> Timeline:
+    """`as_of` and then the forecast's timestamps, in UTC. Series of a fleet mostly share one."""
+    step, first, last = leads
+    axis = origin + np.array([0, *range(first, last + 1)]) * step.width
+    instants = step.from_axis(axis, zone).astype("datetime64[us]")
     instants.flags.writeable = False
     return instants

@@ -1,6 +1,6 @@
 """From raw points to forecasts, by a model where it applies and by the baseline elsewhere."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, compress
 from typing import TypeAlias
@@ -8,12 +8,12 @@ from typing import TypeAlias
 import numpy as np
 
 from forecast_core.errors import RollcastError
-from forecast_core.forecast import Forecast, Method, band_of
+from forecast_core.forecast import Forecasts, Leads, Method, without_noise
 from forecast_core.frames import Frames, leading_columns
 from forecast_core.grid import Grid
 from forecast_core.notes import feature_notes, history_notes
 from forecast_core.prediction import predict, too_little_history
-from forecast_core.spec import DEFAULT_BUFFER, ModelSpec
+from forecast_core.spec import DEFAULT_BUFFER, LEVELS, ModelSpec
 from forecast_core.step_inference import infer_step
 from forecast_core.steps import Step
 from forecast_core.table import Series
@@ -24,9 +24,8 @@ class NotForecastableError(RollcastError):
     """This series cannot be forecast yet."""
 
 
-Outcome: TypeAlias = Forecast | NotForecastableError
-
-_NO_BAND = np.empty((0, 3, 1))
+Outcome: TypeAlias = tuple[list[int], Forecasts | NotForecastableError]
+"""Some of a batch's rows, and what became of them. Each row is in one outcome, and mostly all are in the same."""
 
 
 @dataclass(frozen=True)
@@ -36,62 +35,63 @@ class ModelForecaster:
     """None where the baseline stands in for a model."""
 
     def forecast(self, batch: Sequence[Series]) -> list[Outcome]:
-        grid = Grid(self.spec.step, self.spec.zone)
-        usable = grid.have_readings(leading_columns(batch, self.spec))
-        ready = list(compress(batch, usable))
-        run = self._classify if self.spec.classes else self._forecast
-        outcomes = iter(run(ready, Frames.from_series(ready, self.spec)) if ready else ())
-        return [next(outcomes) if is_usable else self._nothing_to_read() for is_usable in usable]
+        spec = self.spec
+        usable = Grid(spec.step, spec.zone).have_readings(leading_columns(batch, spec))
+        outcomes: list[Outcome] = [([row], self._nothing_to_read()) for row, can in enumerate(usable) if not can]
+        if rows := list(compress(range(len(batch)), usable)):
+            ready = list(compress(batch, usable))
+            run = self._classify if spec.classes else self._forecast
+            forecasts, exceptions = run(ready, Frames.from_series(ready, spec))
+            if exceptions:
+                outcomes += [([rows[at]], outcome) for at, outcome in exceptions.items()]
+                others = [at for at in range(len(rows)) if at not in exceptions]
+                rows, forecasts = [rows[at] for at in others], forecasts.take(others)
+            outcomes += [(rows, forecasts)] * bool(rows)
+        return outcomes
 
-    def _forecast(self, batch: Sequence[Series], frames: Frames) -> Sequence[Outcome]:
+    def _forecast(self, batch: Sequence[Series], frames: Frames) -> tuple[Forecasts, Mapping[int, Forecasts]]:
+        """With what takes the place of some rows."""
         spec = self.spec
         quantiles, windows, objections = predict(frames, spec, self.network)
-        method: Method = "model" if self.network else "baseline"
-        step, first_lead, horizon = spec.step, spec.first_lead, spec.horizon
-        numbers = frames.origins.tolist(), windows.imputed.sum(axis=1).tolist()
-        arrays = band_of(quantiles), quantiles, frames.targets[:, 0]
-        forecasts = [
-            Forecast(method, step, origin, imputed, [], first_lead, horizon, band, levels, history)
-            for origin, imputed, band, levels, history in zip(*numbers, *arrays, strict=True)
-        ]
+        methods: list[Method] = ["model" if self.network else "baseline"] * len(batch)
         for row in objections:
-            forecasts[row].method = "baseline"
-        notes = (
-            objections.items(),
-            history_notes(batch, frames, windows, spec),
-            feature_notes(batch, frames, spec),
+            methods[row] = "baseline"
+        notes = _by_row(
+            len(batch),
+            chain(objections.items(), history_notes(batch, frames, windows, spec), feature_notes(batch, frames, spec)),
         )
-        for row, note in chain(*notes):
-            forecasts[row].notes.append(note)
-
+        leads, imputed = Leads(spec.step, spec.first_lead, spec.horizon), windows.imputed.sum(axis=1)
         sparse = 1.5 * (windows.steps - windows.imputed)[:, 0] <= np.maximum(windows.steps[:, 0], 2)
-        for row in sparse.nonzero()[0].tolist():
-            forecasts[row] = self._at_own_step(batch[row]) or forecasts[row]
-        return forecasts
+        slower = {row: own for row in sparse.nonzero()[0].tolist() if (own := self._at_own_step(batch[row]))}
+        quantiles = without_noise(quantiles)
+        return Forecasts(leads, frames.origins, imputed, methods, notes, quantiles, frames.targets), slower
 
-    def _classify(self, batch: Sequence[Series], frames: Frames) -> Sequence[Outcome]:
+    def _classify(
+        self, batch: Sequence[Series], frames: Frames
+    ) -> tuple[Forecasts, Mapping[int, NotForecastableError]]:
         spec = self.spec
         assert self.network, "no baseline stands in for a classifier"
         probabilities = self.network(Windows(frames, spec).inputs)
         has_reading = ~np.isnan(frames.covariates[..., : spec.context]).all(axis=1)
-        imputed = (spec.context - has_reading.argmax(axis=1) - has_reading.sum(axis=1)).tolist()
-        labels = [(spec.classes[row.argmax()], float(row.max())) for row in probabilities]
-        forecasts = [
-            Forecast("model", spec.step, origin, missing, [], spec.horizon, spec.horizon, _NO_BAND, label=label)
-            for origin, missing, label in zip(frames.origins.tolist(), imputed, labels, strict=True)
-        ]
-        for row, note in feature_notes(batch, frames, spec):
-            forecasts[row].notes.append(note)
-        return [
-            forecast if readings >= spec.min_history else NotForecastableError(too_little_history(spec, readings))
-            for forecast, readings in zip(forecasts, has_reading.sum(axis=1).tolist(), strict=True)
-        ]
+        readings = has_reading.sum(axis=1)
+        forecasts = Forecasts(
+            Leads(spec.step, spec.horizon, spec.horizon),
+            frames.origins,
+            spec.context - has_reading.argmax(axis=1) - readings,
+            ["model"] * len(batch),
+            _by_row(len(batch), feature_notes(batch, frames, spec)),
+            np.empty((len(batch), 0, len(LEVELS), 1)),
+            frames.targets,
+            [(spec.classes[row.argmax()], float(row.max())) for row in probabilities],
+        )
+        short = np.flatnonzero(readings < spec.min_history).tolist()
+        return forecasts, {row: NotForecastableError(too_little_history(spec, readings[row])) for row in short}
 
     def _nothing_to_read(self) -> NotForecastableError:
         wanted = "a value" if self.spec.targets else f"the features {', '.join(self.spec.feature_names)}"
         return NotForecastableError(f"the series has nothing to forecast from yet: send {wanted}")
 
-    def _at_own_step(self, series: Series) -> Forecast | None:
+    def _at_own_step(self, series: Series) -> Forecasts | None:
         """The baseline's forecast of a series whose points come more slowly than this model's steps."""
         spec = self.spec
         step = own_step(series, spec.zone)
@@ -104,11 +104,18 @@ class ModelForecaster:
             targets=spec.targets,
             last_step_only=spec.last_step_only,
         )
-        [forecast] = ModelForecaster(own, None).forecast([series])
-        if not isinstance(forecast, Forecast):
+        [(_, forecast)] = ModelForecaster(own, None).forecast([series])
+        if not isinstance(forecast, Forecasts):
             return None
-        forecast.notes = [f"points arrive every {step}, too slowly for steps of {spec.step}: forecast at {step}"]
+        forecast.notes = [(f"points arrive every {step}, too slowly for steps of {spec.step}: forecast at {step}",)]
         return forecast
+
+
+def _by_row(rows: int, notes: Iterable[tuple[int, str]]) -> list[tuple[str, ...]]:
+    by_row: list[tuple[str, ...]] = [()] * rows
+    for row, note in notes:
+        by_row[row] += (note,)
+    return by_row
 
 
 def own_step(series: Series, zone: str) -> Step | None:

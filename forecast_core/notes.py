@@ -14,6 +14,8 @@ from forecast_core.windows import Windows
 
 RowNotes = Iterator[tuple[int, str]]
 
+_NAMES_SHOWN = 10
+
 
 def history_notes(batch: Sequence[Series], frames: Frames, windows: Windows, spec: ModelSpec) -> RowNotes:
     steps = windows.steps[:, 0]
@@ -35,10 +37,8 @@ def feature_notes(batch: Sequence[Series], frames: Frames, spec: ModelSpec) -> R
     for row, series in enumerate(batch):
         if series.features and (unknown := series.features.keys() - spec.feature_names):
             reads = ", ".join(map(repr, spec.feature_names)) or "none"
-            yield (
-                row,
-                f"features unknown to the model: {', '.join(map(repr, sorted(unknown)))} (it reads {reads})",
-            )
+            names = ", ".join(map(repr, sorted(unknown)[:_NAMES_SHOWN])) + ", ..." * (len(unknown) > _NAMES_SHOWN)
+            yield row, f"features unknown to the model: {names} (it reads {reads})"
     for index, covariate in enumerate(spec.covariates):
         cells, name = frames.covariates[:, index], covariate.name
         missing = np.isnan(cells)

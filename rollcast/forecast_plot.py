@@ -1,8 +1,9 @@
 """History, forecast and band as a picture."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from functools import partial
 from itertools import islice, product
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -11,8 +12,8 @@ from numpy.typing import NDArray
 
 from forecast_core.arrays import Ints
 from forecast_core.clock import to_wall
-from forecast_core.forecast import Forecast, timeline
-from forecast_core.forecast_table import Selection
+from forecast_core.forecast import Forecasts, timeline
+from forecast_core.forecast_table import Period
 from forecast_core.grid import Grid
 from forecast_core.spec import ModelSpec
 from forecast_core.table import NO_POINTS, Series
@@ -22,38 +23,44 @@ _MOST_PANELS = 8
 _HORIZONS_OF_HISTORY = 5
 
 
-def plot(
-    forecasts: Mapping[str, Forecast], series: Mapping[str, Series], spec: ModelSpec, horizon: str | None
-) -> bytes:
-    panels = list(islice(product(forecasts, range(len(spec.targets))), _MOST_PANELS))
+class Subject(NamedTuple):
+    name: str
+    series: Series
+    forecasts: Forecasts
+    row: int
+
+
+def plot(subjects: Sequence[Subject], spec: ModelSpec, period: Period) -> bytes:
+    panels = list(islice(product(subjects, range(len(spec.targets))), _MOST_PANELS))
 
     def draw(figure: Figure) -> None:
-        for axes, (name, target) in zip(figure.subplots(len(panels), squeeze=False).flat, panels, strict=True):
-            _panel(axes, forecasts[name], series[name], spec, Selection(horizon, target=target))
-            title = ", ".join(
-                [name] * (len(series) > 1 or len(spec.targets) == 1) + [spec.targets[target]] * (len(spec.targets) > 1)
-            )
-            axes.set_title(f"{title}: forecast by the {forecasts[name].method}")
-        if len(panels) < (wanted := len(forecasts) * len(spec.targets)):
+        for axes, (subject, target) in zip(figure.subplots(len(panels), squeeze=False).flat, panels, strict=True):
+            forecast = subject.forecasts.take([subject.row])
+            _panel(axes, forecast, subject.series, spec, target, period)
+            title = [subject.name] * (len(subjects) > 1 or len(spec.targets) == 1)
+            title += [spec.targets[target]] * (len(spec.targets) > 1)
+            axes.set_title(f"{', '.join(title)}: forecast by the {forecast.methods[0]}")
+        if len(panels) < (wanted := len(subjects) * len(spec.targets)):
             figure.suptitle(f"The first {len(panels)} of {wanted:,} forecasts")
         figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=3)
 
     return to_png(draw, 11, 1 + 2.6 * len(panels))
 
 
-def _panel(axes: Axes, forecast: Forecast, series: Series, spec: ModelSpec, selection: Selection) -> None:
-    step, shown = forecast.step, max(_HORIZONS_OF_HISTORY * spec.horizon, 48)
+def _panel(axes: Axes, forecast: Forecasts, series: Series, spec: ModelSpec, target: int, period: Period) -> None:
+    step, shown = forecast.leads.step, max(_HORIZONS_OF_HISTORY * spec.horizon, 48)
     local = partial(_local_times, zone=spec.zone)
-    points = series.features.get(spec.targets[selection.target], NO_POINTS) if selection.target else series.target
-    history = Grid(step, spec.zone, spec.aggregate).steps_around([points], np.array([forecast.origin]), shown, 0)[0]
-    past = step.from_axis(forecast.origin + np.arange(1 - shown, 1) * step.width, spec.zone)
+    points = series.features.get(spec.targets[target], NO_POINTS) if target else series.target
+    history = Grid(step, spec.zone, spec.aggregate).steps_around([points], forecast.origins, shown, 0)[0]
+    past = step.from_axis(forecast.origins + np.arange(1 - shown, 1) * step.width, spec.zone)
     axes.plot(local(past), history, ".-", color=ACTUAL, linewidth=1.1, markersize=2, label="history")
 
-    table = selection.table(forecast, timeline(step, spec.zone, forecast.origin, spec.horizon))
-    ahead = local(np.asarray(table["timestamp"]).astype(np.int64))
-    axes.plot(ahead, table["value"], ".-", color=MODEL, markersize=2 if len(ahead) > 1 else 8, label="forecast")
+    timestamps = timeline(forecast.leads, spec.zone, forecast.origins.item())[1:]
+    rows = period.rows(forecast.leads, timestamps)
+    ahead, (low, median, high) = local(timestamps[rows].astype(np.int64)), forecast.bands[0, target, :, rows]
+    axes.plot(ahead, median, ".-", color=MODEL, markersize=2 if len(ahead) > 1 else 8, label="forecast")
     edge = 0 if len(ahead) > 1 else 6  # a band of one step has no area
-    axes.fill_between(ahead, table["p10"], table["p90"], color=MODEL, alpha=0.18, linewidth=edge, label="80% band")
+    axes.fill_between(ahead, low, high, color=MODEL, alpha=0.18, linewidth=edge, label="80% band")
     label_times(axes, spec.zone)
 
 

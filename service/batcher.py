@@ -5,18 +5,18 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Sequence
 from typing import TypeAlias
 
+from service.answer import Result
 from service.coalescer import Coalescer
 from service.errors import unknown_series
 from service.keeper import Keeper
-from service.memo import Answer, cached_forecast
+from service.memo import cached_answer
 from service.metrics import Metrics
-from service.pipeline import USUAL, Pipeline, Result, Wish
+from service.pipeline import USUAL, Pipeline, Wish
 from service.registry import Registry
 from service.right_of_way import RightOfWay
 from service.served_model import ServedModel
-from service.stores.contract import Store, Stored
+from service.stores.contract import Store
 
-_LOOKUPS_PER_READ = 256
 _BATCHES_PER_CLAIM = 16
 
 _Request: TypeAlias = tuple[Sequence[str], Wish]
@@ -29,38 +29,45 @@ class Batcher:
         self._store, self._registry, self._keeper, self.batch_size = store, registry, keeper, batch_size
         self.right_of_way = RightOfWay()
         self._pipeline = Pipeline(store, keeper, metrics)
-        self._lookups = Coalescer(self._look_up, _LOOKUPS_PER_READ, lanes=2)
         self._requests = Coalescer(self._serve, batch_size, lanes=2, on_wait=metrics.stage("queue").observe)
 
     def close(self) -> None:
         self._pipeline.close()
 
-    async def forecast(self, series_id: str, wish: Wish = USUAL) -> Result:
-        """From the cache where that is current."""
-        stored = await self._lookups.submit(series_id)
-        return self._cached(series_id, stored, wish) or (await self.compute([series_id], wish))[series_id]
+    async def cached(self, series_ids: Sequence[str], wishes: Sequence[Wish]) -> list[Result | None]:
+        """None where there is no current forecast. The wishes are for the usual levels."""
+        found, route = await self._store.read(series_ids, ()), self._registry.lineup.route
+        return [
+            cached_answer(wish.model or route(series_id), stamp, memo) if stamp else unknown_series(series_id)
+            for series_id, wish, stamp, memo in zip(series_ids, wishes, found.stamps, found.memos, strict=True)
+        ]
 
     def compute(self, series_ids: Sequence[str], wish: Wish) -> asyncio.Future[dict[str, Result]]:
-        """For up to one batch of series that were just written. The results may hold others' series too."""
+        """For up to one batch of series that are unlikely to be cached. The results may hold others' series too."""
         return self._requests.submit((series_ids, wish), len(series_ids))
+
+    async def forecast(self, series_ids: Sequence[str], wish: Wish = USUAL) -> dict[str, Result]:
+        """The same, from the cache where that is current."""
+        cached = zip(series_ids, await self.cached(series_ids, [wish] * len(series_ids)), strict=True)
+        results = {series_id: result for series_id, result in cached if result}
+        due = [series_id for series_id in series_ids if series_id not in results]
+        return (await self.compute(due, wish)) | results if due else results
 
     async def forecast_many(
         self, series_ids: Sequence[str], wish: Wish = USUAL, just_written: bool = False
-    ) -> AsyncIterator[tuple[str, Result]]:
-        """In order, with two batches under way, so that other requests get their turns in between."""
-        under_way: list[tuple[Sequence[str], asyncio.Future[dict[str, Result]]]] = []
+    ) -> AsyncIterator[tuple[Sequence[str], dict[str, Result]]]:
+        """A batch at a time and in order, with two under way, so that other requests get their turns in between."""
+        work = self.compute if just_written or wish.levels != USUAL.levels else self.forecast
         chunks = [series_ids[at : at + self.batch_size] for at in range(0, len(series_ids), self.batch_size)]
+        under_way: list[asyncio.Future[dict[str, Result]]] = []
         try:
-            for number in range(len(chunks)):
-                for chunk in chunks[number + len(under_way) : number + 2]:
-                    work = self.compute(chunk, wish) if just_written else self._cached_or_computed(chunk, wish)
-                    under_way.append((chunk, asyncio.ensure_future(work)))
-                chunk, future = under_way.pop(0)
-                results = await future
-                for series_id in chunk:
-                    yield series_id, results[series_id]
+            for number, chunk in enumerate(chunks):
+                under_way += [
+                    asyncio.ensure_future(work(ids, wish)) for ids in chunks[number + len(under_way) : number + 2]
+                ]
+                yield chunk, await under_way.pop(0)
         finally:
-            for _, future in under_way:
+            for future in under_way:
                 future.cancel()
 
     async def sweep(self) -> None:
@@ -90,22 +97,6 @@ class Batcher:
         for outcome in await asyncio.gather(lane(), lane(), return_exceptions=True):
             if outcome:
                 raise outcome
-
-    async def _look_up(self, series_ids: list[str]) -> list[Stored | None]:
-        return await self._store.read(series_ids, ())
-
-    def _cached(self, series_id: str, stored: Stored | None, wish: Wish) -> Result | None:
-        if stored is None:
-            return unknown_series(series_id)
-        model = wish.model or self._registry.lineup.route(series_id)
-        forecast = None if wish.all_levels else cached_forecast(stored, model)
-        return Answer(series_id, stored, model, forecast) if forecast else None
-
-    async def _cached_or_computed(self, series_ids: Sequence[str], wish: Wish) -> dict[str, Result]:
-        found = zip(series_ids, await self._store.read(series_ids, ()), strict=True)
-        results = {key: result for key, stored in found if (result := self._cached(key, stored, wish))}
-        due = [series_id for series_id in series_ids if series_id not in results]
-        return (await self.compute(due, wish)) | results if due else results
 
     async def _serve(self, requests: list[_Request]) -> list[dict[str, Result]]:
         wanted: defaultdict[Wish, list[str]] = defaultdict(list)

@@ -2,7 +2,8 @@
 
 import asyncio
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from time import perf_counter
 from typing import TypeAlias
 
@@ -14,12 +15,14 @@ from forecast_core.wire import MAX_BODY_BYTES
 from service.access import Access, Headers
 from service.errors import TooLargeError, UnavailableError, headers_of, status_of
 from service.lean import Call, LeanRoute
+from service.outcome import Outcome
 from service.state import Service
 
 log = logging.getLogger(__name__)
 
-Response: TypeAlias = tuple[int, list[tuple[bytes, bytes]], bytes]
-"""A status, headers and a body."""
+Header: TypeAlias = tuple[bytes, bytes]
+Response: TypeAlias = tuple[int, tuple[Header, ...], bytes]
+"""A status, the headers but for the length, and a body."""
 
 _PUBLIC_PATHS = frozenset({"/", "/healthz", "/readyz", "/docs", "/openapi.json"})
 _PUBLIC_PREFIX = "/static/"
@@ -28,7 +31,18 @@ _ALWAYS_ADMITTED = frozenset({"/healthz", "/readyz", "/metrics"})
 _MAX_BYTES_IN_PROGRESS = 2 * MAX_BODY_BYTES
 _UPLOAD_SECONDS = 60
 _CHUNKED_GUESS = 2**18
-_JSON = (b"content-type", b"application/json")
+_JSON = ((b"content-type", b"application/json"),)
+
+
+@dataclass(slots=True)
+class _Visit:
+    """A request to a lean route."""
+
+    service: Service
+    route: LeanRoute
+    respond: Callable[[Response], None]
+    started: float
+    size: int = 0
 
 
 class Gate:
@@ -38,6 +52,7 @@ class Gate:
         [self._get] = [route for route in routes if route.method == "GET"]
         self._get_prefix = self._get.path.removesuffix("{series_id}")
         self._requests = self._bytes = 0
+        self._awaited: dict[asyncio.Future[Outcome], _Visit] = {}
 
     def lean_route(self, method: str, path: str) -> LeanRoute | None:
         if method == "GET":
@@ -49,33 +64,59 @@ class Gate:
             return await self._app(scope, receive, send)
         service, path, headers = scope["state"]["service"], scope["path"], dict(scope["headers"])
         if route := self.lean_route(scope["method"], path):
-            await _send(send, await self.answer(service, route, path, scope["query_string"], headers, receive))
+            answered: asyncio.Queue[Response] = asyncio.Queue()
+            self.answer(service, route, path, scope["query_string"], headers, receive, answered.put_nowait)
+            await _send(send, await answered.get())
         else:
             await self._pass_on(service, headers, scope, receive, send)
         return None
 
-    async def answer(
-        self, service: Service, route: LeanRoute, path: str, query: bytes, headers: Headers, body: bytes | Receive
-    ) -> Response:
+    def answer(
+        self,
+        service: Service,
+        route: LeanRoute,
+        path: str,
+        query: bytes,
+        headers: Headers,
+        body: bytes | Receive,
+        respond: Callable[[Response], None],
+    ) -> None:
         """A body that has yet to arrive is read only once the request is admitted."""
-        started, size = perf_counter(), 0
+        visit = _Visit(service, route, respond, perf_counter())
+        outcome: Outcome
         self._requests += 1
         try:
             self._access.check(headers, route.right)
             self._admit(service)
             if route is self._get:
-                call = Call(path[len(self._get_prefix) :], query, headers, b"")
+                outcome = route.handle(service, Call(path[len(self._get_prefix) :], query, headers, b""))
             else:
-                size = self._reserve(headers)
-                call = Call("", query, headers, body if isinstance(body, bytes) else await _read(body))
-            response = _response(*await route.handle(service, call))
+                visit.size = self._reserve(headers)
+                if isinstance(body, bytes):
+                    outcome = route.handle(service, Call("", query, headers, body))
+                else:
+                    outcome = _upload(service, route, Call("", query, headers, b""), body)
         except Exception as error:
-            response = _refusal(error)
-        finally:
-            self._requests -= 1
-            self._bytes -= size
-        service.metrics.request(route.method, route.path, response[0]).observe(perf_counter() - started)
-        return response
+            outcome = error
+        self._follow(visit, outcome)
+
+    def _follow(self, visit: _Visit, outcome: Outcome) -> None:
+        if isinstance(outcome, tuple):
+            response: Response = outcome[0], _JSON if outcome[1] else (), outcome[1]
+        elif isinstance(outcome, BaseException):
+            response = _refusal(outcome)
+        else:
+            pending = outcome if isinstance(outcome, asyncio.Future) else asyncio.ensure_future(outcome)
+            self._awaited[pending] = visit
+            return pending.add_done_callback(self._resume)
+        self._requests -= 1
+        self._bytes -= visit.size
+        visit.service.metrics.request(visit.route.method, visit.route.path, response[0])(perf_counter() - visit.started)
+        return visit.respond(response)
+
+    def _resume(self, done: asyncio.Future[Outcome]) -> None:
+        if not done.cancelled():  # which only the end of the process does
+            self._follow(self._awaited.pop(done), done.exception() or done.result())
 
     async def _pass_on(self, service: Service, headers: Headers, scope: Scope, receive: Receive, send: Send) -> None:
         started, path, status = perf_counter(), scope["path"], 500
@@ -96,7 +137,7 @@ class Gate:
             await _send(watch, _refusal(error))
         finally:
             self._requests -= 1
-            service.metrics.request(*_label(scope), status).observe(perf_counter() - started)
+            service.metrics.request(*_label(scope), status)(perf_counter() - started)
 
     def _admit(self, service: Service) -> None:
         if self._requests > service.most_requests:
@@ -114,22 +155,24 @@ class Gate:
         return size
 
 
-def _response(status: int, body: bytes) -> Response:
-    return status, [_JSON, (b"content-length", b"%d" % len(body))] if body else [], body
-
-
-def _refusal(error: Exception) -> Response:
+def _refusal(error: BaseException) -> Response:
     if not isinstance(error, RollcastError):
         log.error("a request failed", exc_info=error)
-        return _response(500, orjson.dumps({"detail": "the request failed: the service's log has the cause"}))
-    status, headers, body = _response(status_of(error), orjson.dumps({"detail": str(error)}))
-    return status, headers + [(name.encode(), value.encode()) for name, value in headers_of(error).items()], body
+        return 500, _JSON, orjson.dumps({"detail": "the request failed: the service's log has the cause"})
+    headers = ((name.encode(), value.encode()) for name, value in headers_of(error).items())
+    return status_of(error), (*_JSON, *headers), orjson.dumps({"detail": str(error)})
 
 
 async def _send(send: Send, response: Response) -> None:
     status, headers, body = response
-    await send({"type": "http.response.start", "status": status, "headers": headers})
+    length = [(b"content-length", b"%d" % len(body))] if body else []
+    await send({"type": "http.response.start", "status": status, "headers": [*headers, *length]})
     await send({"type": "http.response.body", "body": body})
+
+
+async def _upload(service: Service, route: LeanRoute, call: Call, receive: Receive) -> Outcome:
+    call.body = await _read(receive)
+    return await route.handle(service, call)
 
 
 async def _read(receive: Receive) -> bytes:

@@ -4,25 +4,46 @@ import asyncio
 import logging
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import chain
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from forecast_core.arrays import Floats, Mask
+from forecast_core.forecast import Forecasts, Leads
+from forecast_core.steps import Step
 from forecast_core.table import POINT
 from service.coalescer import Coalescer
 from service.errors import UnavailableError
-from service.memo import Answer, card_in, make_memos
+from service.memo import card_in, make_memos
 from service.metrics import Metrics
 from service.scorecards import Scorecards, Update
 from service.served_model import ServedModel
-from service.stores.contract import MEMO_KEY_BYTES, VALUE, MemoUpdate, Store
+from service.stores.contract import MEMO_KEY_BYTES, VALUE, Found, MemoUpdate, Store
 
 log = logging.getLogger(__name__)
 
 _MEMOS_PER_SAVE = 256
 _LINGER_SECONDS = 0.01
 _MAX_BACKLOG = 1024
-_SPACING_POINTS = 5
+_SPACING_BYTES = 5 * POINT.itemsize
+
+
+class Computed(NamedTuple):
+    """New forecasts, with what they were made from."""
+
+    model: ServedModel
+    forecasts: Forecasts
+    ids: Sequence[str]
+    stamps: Sequence[bytes]
+    old_memos: Sequence[bytes]
+    newest_points: Sequence[bytes]
+    lines: Sequence[bytes]
+
+    @classmethod
+    def of(cls, model: ServedModel, found: Found, forecasts: Forecasts, lines: Sequence[bytes]) -> Self:
+        newest = [points[-_SPACING_BYTES:] for points in found.columns[VALUE]]
+        return cls(model, forecasts, found.ids, found.stamps, found.memos, newest, lines)
 
 
 class Keeper:
@@ -31,9 +52,9 @@ class Keeper:
         self._saves = Coalescer(self._save, _MEMOS_PER_SAVE, lanes=2, linger_seconds=_LINGER_SECONDS)
         self._unsaved: set[asyncio.Future[None]] = set()
 
-    async def keep(self, batch: list[Answer]) -> None:
+    async def keep(self, batch: Computed) -> None:
         """Waits only while the saving is far behind."""
-        saving = self._saves.submit(batch, len(batch))
+        saving = self._saves.submit(batch, len(batch.ids))
         self._unsaved.add(saving)
         saving.add_done_callback(self._finish)
         if self._saves.waiting > _MAX_BACKLOG:
@@ -49,12 +70,11 @@ class Keeper:
         if not isinstance(error := saving.exception(), UnavailableError | None):
             log.error("forecasts could not be cached", exc_info=error)
 
-    async def _save(self, batches: list[list[Answer]]) -> list[None]:
-        alike: defaultdict[tuple[ServedModel, str, int], list[Answer]] = defaultdict(list)
+    async def _save(self, batches: list[Computed]) -> list[None]:
+        alike: defaultdict[tuple[ServedModel, Leads, int], list[Computed]] = defaultdict(list)
         for batch in batches:
-            for one in batch:
-                alike[one.model, one.forecast.step.unit, one.forecast.step.count].append(one)
-        prepared = [(model, *self._prepare(model, batch)) for (model, _, _), batch in alike.items()]
+            alike[batch.model, batch.forecasts.leads, batch.forecasts.histories.shape[2]].append(batch)
+        prepared = [(model, *self._prepare(model, some)) for (model, _, _), some in alike.items()]
         saved = iter(await self._store.save_memos([update for _, updates, _ in prepared for update in updates]))
         for model, updates, added in prepared:
             # Only what was saved: where two replicas scored the same actuals, one of them was refused.
@@ -63,30 +83,26 @@ class Keeper:
                 counter.inc(total)
         return [None] * len(batches)
 
-    def _prepare(self, model: ServedModel, batch: list[Answer]) -> tuple[list[MemoUpdate], Floats]:
-        cards, unchanged = [b""] * len(batch), np.full(len(batch), np.nan)
-        update = Update(np.zeros((len(batch), 5)), unchanged, unchanged)
+    def _prepare(self, model: ServedModel, batches: list[Computed]) -> tuple[list[MemoUpdate], Floats]:
+        _, forecasts, *parts = zip(*batches, strict=True)
+        ids, stamps, old_memos, newest_points, lines = (list(chain.from_iterable(part)) for part in parts)
+        cards, unchanged = [b""] * len(ids), np.full(len(ids), np.nan)
+        update = Update(np.zeros((len(ids), 5)), unchanged, unchanged)
         if self._scoring and model.targets:
-            scorecards, update = score(batch)
+            leads = forecasts[0].leads
+            scorecards = Scorecards(list(map(card_in, old_memos)), leads)
+            update = scorecards.update(forecasts, _is_filling_a_step(newest_points, leads.step))
             cards = scorecards.pack()
-        ids = [one.series_id for one in batch]
-        replaced = [(one.stored.memo or b"")[:MEMO_KEY_BYTES] for one in batch]
+        replaced = [memo[:MEMO_KEY_BYTES] for memo in old_memos]
         ranks = update.worst.tolist(), update.anomalous.tolist()
-        return list(zip(ids, make_memos(batch, cards), replaced, *ranks, strict=True)), update.added
+        return list(zip(ids, make_memos(model, stamps, cards, lines), replaced, *ranks, strict=True)), update.added
 
 
-def score(batch: Sequence[Answer]) -> tuple[Scorecards, Update]:
-    """For forecasts of one shape."""
-    scorecards = Scorecards([card_in(one.stored.memo) for one in batch], batch[0].forecast.band.shape[2])
-    return scorecards, scorecards.update([one.forecast for one in batch], _is_filling_a_step(batch))
-
-
-def _is_filling_a_step(batch: Sequence[Answer]) -> Mask:
+def _is_filling_a_step(newest_points: Sequence[bytes], step: Step) -> Mask:
     """Whether a series' points are finer than the step, so that its last step is not yet whole."""
-    size = _SPACING_POINTS * POINT.itemsize
-    tails = [one.stored.columns[VALUE][-size:] for one in batch]
-    times = np.frombuffer(b"".join([tail.rjust(size) for tail in tails]), POINT)["time"].reshape(len(batch), -1)
-    gaps = np.array(list(map(len, tails))) // POINT.itemsize - 1
-    span = times[:, -1] - times[np.arange(len(batch)), -1 - gaps]
-    is_finer: Mask = span < 0.6 * gaps * batch[0].forecast.step.duration
+    padded = b"".join([points.rjust(_SPACING_BYTES) for points in newest_points])
+    times = np.frombuffer(padded, POINT)["time"].reshape(len(newest_points), -1)
+    gaps = np.array(list(map(len, newest_points))) // POINT.itemsize - 1
+    span = times[:, -1] - times[np.arange(len(times)), -1 - gaps]
+    is_finer: Mask = span < 0.6 * gaps * step.duration
     return is_finer

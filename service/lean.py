@@ -2,22 +2,20 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any
 
 from service.access import Headers, Right
+from service.outcome import Outcome
 from service.state import Service
 
 
-class Call(NamedTuple):
+@dataclass(slots=True)
+class Call:
     series_id: str
     """From the path, where it has one."""
     query: bytes
     headers: Headers
     body: bytes
-
-
-Reply: TypeAlias = tuple[int, bytes]
-"""A status and a JSON body."""
 
 
 @dataclass(frozen=True)
@@ -26,7 +24,7 @@ class LeanRoute:
     path: str
     """May end in `{series_id}`."""
     right: Right
-    handle: Callable[[Service, Call], Awaitable[Reply]]
+    handle: Callable[[Service, Call], Awaitable[Outcome]]
     body_type: Any = None
     reply_type: Any = None
     parameters: dict[str, str] = field(default_factory=dict)

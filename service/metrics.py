@@ -1,7 +1,10 @@
 """What the service tells Prometheus about itself. No label holds a series id."""
 
+import asyncio
 import os
 import time
+from bisect import bisect_right
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
@@ -10,6 +13,29 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, gene
 _SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
 _BATCH_SIZES = (1, 2, 4, 8, 16, 32, 63, 64, 256)
 REJECTION_REASONS = ("invalid", "timestamp", "future", "limit")
+
+
+class _BusyHistogram(Histogram):
+    def observer(self) -> Callable[[float], None]:
+        """Adds up the observations of one turn of the event loop: with several workers each write is costly."""
+        amounts: list[float] = []
+
+        def flush() -> None:
+            amounts.sort()
+            self._sum.inc(sum(amounts))
+            counted = 0
+            for bound, bucket in zip(self._upper_bounds, self._buckets, strict=True):
+                if (within := bisect_right(amounts, bound)) > counted:
+                    bucket.inc(within - counted)
+                    counted = within
+            amounts.clear()
+
+        def observe(amount: float) -> None:
+            if not amounts:
+                asyncio.get_running_loop().call_soon(flush)
+            amounts.append(amount)
+
+        return observe
 
 
 class Metrics:
@@ -26,9 +52,11 @@ class Metrics:
             return Histogram(name, meaning, labels, "rollcast", registry=self._registry, buckets=buckets)
 
         # Cached, because looking a label set up costs more than the observation.
-        self.request = cache(
-            histogram("request_seconds", "Request latency", _SECONDS, "method", "route", "status").labels
+        labels = "method", "route", "status"
+        requests = _BusyHistogram(
+            "request_seconds", "Request latency", labels, "rollcast", registry=self._registry, buckets=_SECONDS
         )
+        self.request = cache(lambda *labels: requests.labels(*labels).observer())
         self.stage = cache(histogram("stage_seconds", "Time a batch spends in a stage", _SECONDS, "stage").labels)
         self.batch_size = cache(histogram("batch_size", "Series in a batch", _BATCH_SIZES, "source").labels)
         self.forecasts = cache(counter("forecasts", "Forecasts computed", "model", "method").labels)

@@ -1,41 +1,33 @@
 """One batch, from the store through the model and back."""
 
 import asyncio
-import logging
 import time
-from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
-from forecast_core.errors import RollcastError
-from forecast_core.forecast import Forecast
+from forecast_core.forecast import Forecasts
+from forecast_core.forecast_table import BAND
 from forecast_core.forecaster import Outcome
-from forecast_core.table import NO_POINTS, POINT, Series
+from forecast_core.table import POINT, Series
+from service.answer import Answer, Result, to_lines
 from service.errors import unknown_series
-from service.keeper import Keeper
-from service.memo import Answer, cached_forecast
+from service.keeper import Computed, Keeper
+from service.memo import cached_answer
 from service.metrics import Metrics
 from service.served_model import ServedModel
-from service.stores.contract import VALUE, Store, Stored
-
-log = logging.getLogger(__name__)
+from service.stores.contract import VALUE, Found, Store
 
 # Handing a batch to a thread costs more than a quick one takes, so only slower ones leave the event loop.
 _INLINE_SECONDS = 0.008
 
 
-Result: TypeAlias = Answer | RollcastError
-Found: TypeAlias = Iterable[tuple[str, Stored | None]]
-
-
 class Wish(NamedTuple):
-    """What a request wants that a series' usual forecast may not have."""
+    """What a request wants in place of a series' usual forecast."""
 
     model: ServedModel | None = None
-    """In place of the series' route."""
-    all_levels: bool = False
+    levels: tuple[float, ...] = BAND
 
 
 USUAL = Wish()
@@ -54,32 +46,30 @@ class Pipeline:
         started = time.perf_counter()
         found = await self._store.read(ids, model.columns)
         self._metrics.stage("store").observe(time.perf_counter() - started)
-        return zip(ids, found, strict=True)
+        return found
 
     async def answer(self, found: Found, routed: ServedModel, source: str, wish: Wish = USUAL) -> dict[str, Result]:
-        """Computes what is not cached. New forecasts by the series' own route are scored and cached."""
-        model = wish.model or routed
+        """Computes what is not cached. A series' usual forecast is then scored and cached."""
+        model, may_be_cached = wish.model or routed, wish.levels == BAND
         results: dict[str, Result] = {}
-        due: dict[str, Stored] = {}
-        for series_id, stored in found:
-            if stored is None:
+        for series_id, stamp, memo in zip(found.ids, found.stamps, found.memos, strict=True):
+            if not stamp:
                 results[series_id] = unknown_series(series_id)
-            elif not wish.all_levels and (forecast := cached_forecast(stored, model)):
-                results[series_id] = Answer(series_id, stored, model, forecast)
+            elif may_be_cached and (answer := cached_answer(model, stamp, memo)):
+                results[series_id] = answer
+        due = found.take([row for row, key in enumerate(found.ids) if key not in results]) if results else found
+        if not due.ids:
+            return results
+        self._metrics.batch_size(source).observe(len(due.ids))
+        for rows, outcome in await self._forecast(_to_series(due), model):
+            some = due if len(rows) == len(due.ids) else due.take(rows)
+            if isinstance(outcome, Forecasts):
+                lines = to_lines(outcome, wish.levels)
+                results.update(zip(some.ids, map(Answer, [model] * len(rows), lines), strict=True))
+                if model is routed and may_be_cached:
+                    await self._keeper.keep(Computed.of(model, some, outcome, lines))
             else:
-                due[series_id] = stored
-        if due:
-            self._metrics.batch_size(source).observe(len(due))
-            outcomes = await self._forecast([_to_series(stored) for stored in due.values()], model)
-            computed = []
-            for (series_id, stored), outcome in zip(due.items(), outcomes, strict=True):
-                if isinstance(outcome, Forecast):
-                    results[series_id] = answer = Answer(series_id, stored, model, outcome)
-                    computed.append(answer)
-                else:
-                    results[series_id] = outcome
-            if computed and model is routed:
-                await self._keeper.keep(computed)
+                results.update(dict.fromkeys(some.ids, outcome))
         return results
 
     async def _forecast(self, batch: list[Series], model: ServedModel) -> list[Outcome]:
@@ -92,16 +82,16 @@ class Pipeline:
         outcomes, metrics = model.forecast(batch), self._metrics
         metrics.stage("inference").observe(model.latest.inference_seconds)
         metrics.stage("preparation").observe(time.perf_counter() - started - model.latest.inference_seconds)
-        methods = [outcome.method for outcome in outcomes if isinstance(outcome, Forecast)]
         for method in ("model", "baseline"):
-            metrics.forecasts(model.name, method).inc(methods.count(method))
+            count = sum(outcome.methods.count(method) for _, outcome in outcomes if isinstance(outcome, Forecasts))
+            metrics.forecasts(model.name, method).inc(count)
         return outcomes
 
 
-def _to_series(stored: Stored) -> Series:
-    columns = stored.columns
-    target = np.frombuffer(columns.get(VALUE, b""), POINT)
-    if not stored.catalog:
-        return Series(target)
-    features = {name: np.frombuffer(columns[name], POINT) if name in columns else NO_POINTS for name in stored.catalog}
-    return Series(target, features)
+def _to_series(found: Found) -> list[Series]:
+    batch = [Series(np.frombuffer(points, POINT)) for points in found.columns[VALUE]]
+    for row, catalog in enumerate(found.catalogs):
+        if catalog:
+            held = ((name, found.columns[name][row] if name in found.columns else b"") for name in catalog)
+            batch[row].features = {name: np.frombuffer(points, POINT) for name, points in held}
+    return batch

@@ -1,11 +1,12 @@
 """The query string of the routes that answer with forecasts."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache
 from urllib.parse import parse_qsl
 
 from forecast_core.errors import RollcastError
-from forecast_core.forecast_table import Selection
+from forecast_core.forecast_table import BAND, Period
+from forecast_core.spec import LEVELS
 from service.served_model import ServedModel
 from service.timestamps import parse_timestamp
 
@@ -23,17 +24,18 @@ _MAX_QUANTILES = 20
 
 @dataclass(frozen=True)
 class Query:
-    selection: Selection
+    period: Period | None
+    levels: tuple[float, ...]
     model: str | None
     target: str | None
     forecast: bool
 
-    def selection_for(self, model: ServedModel) -> Selection:
+    def target_in(self, model: ServedModel) -> int:
         if self.target is None or self.target == "value":
-            return self.selection
+            return 0
         if self.target not in model.targets:
             raise RollcastError(f"model {model.name} has no target {self.target!r}: it has {list(model.targets)}")
-        return replace(self.selection, target=model.targets.index(self.target))
+        return model.targets.index(self.target)
 
 
 @lru_cache(maxsize=256)
@@ -44,10 +46,9 @@ def parse_query(query: bytes, zone: str) -> Query:
     if (forecast := _FLAGS.get(given.get("forecast", "false").lower())) is None:
         raise RollcastError("forecast must be true or false")
     start, end = (_time(given[name], zone) if name in given else None for name in ("start", "end"))
-    selection = Selection(given.get("horizon"), start, end)
-    if "quantiles" in given:
-        selection = replace(selection, quantiles=_levels(given["quantiles"]))
-    return Query(selection, given.get("model"), given.get("target"), forecast)
+    period = Period(given.get("horizon"), start, end)
+    levels = _levels(given["quantiles"]) if "quantiles" in given else BAND
+    return Query(None if period == Period() else period, levels, given.get("model"), given.get("target"), forecast)
 
 
 def _time(text: str, zone: str) -> int:
@@ -57,6 +58,9 @@ def _time(text: str, zone: str) -> int:
 
 def _levels(text: str) -> tuple[float, ...]:
     try:
-        return tuple(map(float, text.split(",", _MAX_QUANTILES - 1)))
+        levels = tuple(map(float, text.split(",", _MAX_QUANTILES - 1)))
     except ValueError:
         raise RollcastError(f"quantiles must be up to {_MAX_QUANTILES} numbers, such as 0.05,0.95") from None
+    if not all(LEVELS[0] <= level <= LEVELS[-1] for level in levels):
+        raise RollcastError(f"quantiles must lie from {LEVELS[0]} to {LEVELS[-1]}")
+    return levels

@@ -1,6 +1,6 @@
 """Forecasts as JSON."""
 
-from collections.abc import AsyncIterator
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -9,13 +9,10 @@ import orjson
 
 from forecast_core import clock
 from forecast_core.errors import RollcastError
-from forecast_core.forecast import timeline
-from forecast_core.forecast_table import Timeline
-from forecast_core.steps import Step
-from forecast_core.wire import MAX_FORECASTS, SeriesError
+from forecast_core.forecast import Leads, Timeline, timeline
+from forecast_core.wire import MAX_FORECASTS
+from service.answer import Answer, Result, read_heading
 from service.errors import TooLargeError
-from service.memo import Answer
-from service.pipeline import Result
 from service.query import Query
 
 _OPTIONS = orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_NAIVE_UTC | orjson.OPT_UTC_Z
@@ -31,58 +28,52 @@ def limit_forecasts(series_ids: list[str]) -> None:
         raise TooLargeError(f"a request may ask for at most {MAX_FORECASTS} forecasts: split it")
 
 
-def forecast_reply(answer: Answer, query: Query) -> dict[str, Any]:
-    """A `ForecastReply`, with arrays for its lists."""
-    forecast, model = answer.forecast, answer.model
-    step, selection = forecast.step, query.selection_for(model)
-    steps, as_of, timestamps, end = _times(step, model.zone, forecast.origin, forecast.first_lead, forecast.horizon)
-    table: dict[str, Any] = selection.table(forecast, steps)
-    if selection.has_all_rows:
-        table["timestamp"] = timestamps
-    return {
-        "series_id": answer.series_id,
-        "model": model.name,
-        "model_version": model.version,
-        "method": forecast.method,
-        "as_of": as_of,
-        "step": step.iso,
-        "imputed": forecast.imputed,
-        "notes": [*forecast.notes, _IN_THE_PAST] if end < clock.now() else forecast.notes,
-        "forecast": table,
-    }
+def forecast_json(series_id: str, answer: Answer, query: Query, now: int) -> bytes:
+    """A `ForecastReply`."""
+    model, lines = answer.model, answer.lines.split(b"\n")
+    leads, timestamps, end, usual, belated = _opening(model.name, model.version, model.zone, lines[0])
+    table = lines[1 + query.target_in(model) if query.target else 1]
+    reply = b'{"series_id":%b,%b,%b}' % (orjson.dumps(series_id), belated if end < now else usual, table[1:])
+    if not query.period:
+        return reply
+    rows, whole = query.period.rows(leads, timestamps), orjson.loads(reply)
+    return orjson.dumps(whole | {"forecast": {name: column[rows] for name, column in whole["forecast"].items()}})
 
 
-class _Times(NamedTuple):
-    steps: Timeline
-    as_of: orjson.Fragment
-    timestamps: orjson.Fragment
+class _Opening(NamedTuple):
+    leads: Leads
+    timestamps: Timeline
     end: int
+    usual: bytes
+    """A reply, from after the series' id to the end of the timestamps."""
+    belated: bytes
+    """The same, for after the `end`."""
 
 
 @lru_cache(maxsize=1024)
-def _times(step: Step, zone: str, origin: int, first_lead: int, horizon: int) -> _Times:
-    """Encoded once for all the series that share them, since a timestamp takes longer to write than a number."""
-    steps = timeline(step, zone, origin, horizon)
-    as_of, timestamps = (orjson.Fragment(to_json(part)) for part in (steps[0], steps[first_lead:]))
-    return _Times(steps, as_of, timestamps, steps.view(np.int64).item(-1) + step.duration)
+def _opening(model: str, version: str, zone: str, heading: bytes) -> _Opening:
+    """Series of a fleet mostly share one."""
+    leads, origin, imputed, method, notes = read_heading(heading)
+    steps = timeline(leads, zone, origin)
+    reply = {"model": model, "model_version": version, "method": method, "as_of": steps[0], "step": leads.step.iso}
+    table = {"timestamp": orjson.Fragment(to_json(steps[1:]))}
+    usual, belated = (
+        to_json(reply | {"imputed": imputed, "notes": some, "forecast": table})[1:-2]
+        for some in (notes, [*notes, _IN_THE_PAST])
+    )
+    return _Opening(leads, steps[1:], steps.view(np.int64).item(-1) + leads.step.duration, usual, belated)
 
 
-async def forecasts_reply(results: AsyncIterator[tuple[str, Result]], query: Query) -> dict[str, Any]:
-    """A `ForecastsReply`. Each forecast is encoded as it comes, so that none holds on to its batch's arrays."""
-    forecasts: list[orjson.Fragment] = []
-    errors: list[SeriesError] = []
-    async for series_id, result in results:
-        add_result(forecasts, errors, series_id, result, query)
-    return {"forecasts": forecasts, "errors": errors}
-
-
-def add_result(
-    forecasts: list[orjson.Fragment], errors: list[SeriesError], series_id: str, result: Result, query: Query
+def add_forecasts(
+    reply: dict[str, Any], series_ids: Iterable[str], results: Mapping[str, Result], query: Query
 ) -> None:
-    if isinstance(result, Answer):
-        try:
-            forecasts.append(orjson.Fragment(to_json(forecast_reply(result, query))))
-            return
-        except RollcastError as error:
-            result = error
-    errors.append({"series_id": series_id, "reason": str(result)})
+    """To the lists of a `ForecastsReply`."""
+    forecasts, now = reply["forecasts"], clock.now()
+    for series_id in series_ids:
+        if isinstance(result := results[series_id], Answer):
+            try:
+                forecasts.append(orjson.Fragment(forecast_json(series_id, result, query, now)))
+                continue
+            except RollcastError as error:
+                result = error
+        reply["errors"].append({"series_id": series_id, "reason": str(result)})

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from forecast_core.arrays import Floats, Ints, Mask
-from forecast_core.forecast import Forecast
+from forecast_core.forecast import Forecasts, Leads
 
 ANOMALY_DISTANCE = 4.0
 """A point this many times as far from the median as the band's edge is anomalous: 5 sigma, for normal errors."""
@@ -42,18 +42,18 @@ class Update(NamedTuple):
 
 
 class Scorecards:
-    """Of series whose forecasts have the same step and leads."""
+    """Of series whose forecasts have the same leads."""
 
-    def __init__(self, packed: Sequence[bytes], leads: int) -> None:
+    def __init__(self, packed: Sequence[bytes], leads: Leads) -> None:
         """A card for other leads keeps its sums alone, and an empty one starts at zero."""
-        card_type = _card_type(leads)
+        self._leads, card_type = leads, _card_type(leads.last + 1 - leads.first)
         size = card_type.itemsize
         fitted = [card if len(card) == size else card[:_SUMS_BYTES].ljust(size, b"\0") for card in packed]
         self.cards = np.frombuffer(bytearray().join(fitted), card_type)
 
     def pack(self) -> list[bytes]:
-        whole, size = self.cards.data.tobytes(), self.cards.itemsize
-        return [whole[at : at + size] for at in range(0, len(whole), size)]
+        packed: list[bytes] = self.cards.view(f"V{self.cards.itemsize}").tolist()
+        return packed
 
     def relative_errors(self) -> Floats:
         """Against seasonal naive's. Above 1 the model does worse."""
@@ -61,18 +61,18 @@ class Scorecards:
         with np.errstate(all="ignore"):
             return np.where(error == naive_error, 1.0, np.minimum(error / naive_error, _FARTHEST))
 
-    def update(self, forecasts: Sequence[Forecast], is_open: Mask) -> Update:
+    def update(self, batches: Sequence[Forecasts], is_open: Mask) -> Update:
         """Takes in the actuals that led to new forecasts. Where a last step `is_open`, it is not yet whole."""
-        cards, first = self.cards, forecasts[0]
-        width, origins = first.step.width, np.array([forecast.origin for forecast in forecasts])
-        histories = np.array([forecast.history for forecast in forecasts])
-        bands = np.array([forecast.band for forecast in forecasts])[:, 0]
+        cards, (step, first_lead, _) = self.cards, self._leads
+        width, origins = step.width, np.concatenate([batch.origins for batch in batches])
+        histories = np.concatenate([batch.histories[:, 0] for batch in batches])
+        bands = np.concatenate([batch.bands[:, 0] for batch in batches])
         holds = cards["width"] == width
         steps_on = (origins - cards["origin"] + width // 2) // width
         was_ranked, was_anomalous = cards["sums"][:, 0] >= _FIRST_RANKED_AT, cards["distance"] > ANOMALY_DISTANCE
 
         added = np.zeros((len(cards), 5))
-        season = next((season for season in first.step.seasons[:1] if season < histories.shape[1]), 1)
+        season = next((season for season in step.seasons[:1] if season < histories.shape[1]), 1)
         added[:, :4] = self._score(histories, steps_on, np.where(holds, steps_on - is_open, 0), season)
         cards["sums"] += added[:, :4]
         actuals = np.where(is_open, histories[:, -2], histories[:, -1])
@@ -80,10 +80,10 @@ class Scorecards:
         is_anomalous = cards["distance"] > ANOMALY_DISTANCE
         added[:, 4] = is_anomalous & (is_new | ~was_anomalous)
 
-        cards["upcoming_at"], cards["upcoming"] = origins + first.first_lead * width, bands[..., 0]
+        cards["upcoming_at"], cards["upcoming"] = origins + first_lead * width, bands[..., 0]
         is_spent = holds & (cards["next_lead"] > cards["last_lead"])
         if len(rows := (~holds | is_spent | (origins == cards["origin"])).nonzero()[0]):
-            self._hold(rows, origins[rows], bands[rows], first)
+            self._hold(rows, origins[rows], bands[rows])
         # Ranked early once, and then whenever a held forecast has been scored to its end.
         is_ranked = (cards["sums"][:, 0] >= _FIRST_RANKED_AT) & (is_spent | ~was_ranked)
         anomalous = np.where(is_anomalous, cards["distance"], np.where(was_anomalous, 0, np.nan))
@@ -130,10 +130,11 @@ class Scorecards:
         bands: Floats = self.cards["lowest"][rows, None] + self.cards["span"][rows, None] * shares
         return bands
 
-    def _hold(self, rows: Ints, origins: Ints, bands: Floats, like: Forecast) -> None:
+    def _hold(self, rows: Ints, origins: Ints, bands: Floats) -> None:
         lowest = bands[:, 0].min(axis=1)
         span = bands[:, 2].max(axis=1) - lowest
         shares = (bands.transpose(0, 2, 1) - lowest[:, None, None]) / np.where(span > 0, span, 1)[:, None, None]
-        fields = {"width": like.step.width, "origin": origins, "next_lead": like.first_lead, "last_lead": like.horizon}
+        step, first_lead, last_lead = self._leads
+        fields = {"width": step.width, "origin": origins, "next_lead": first_lead, "last_lead": last_lead}
         for name, values in (fields | {"lowest": lowest, "span": span, "shares": shares}).items():
             self.cards[name][rows] = values

@@ -14,7 +14,7 @@ import numpy as np
 from forecast_core.any_step import AnyStepForecaster
 from forecast_core.arrays import Floats32
 from forecast_core.bundle import Bundle
-from forecast_core.forecast import Forecast
+from forecast_core.forecast import Forecasts
 from forecast_core.forecaster import ModelForecaster, NotForecastableError, Outcome
 from forecast_core.spec import DEFAULT_BUFFER, MAX_BUFFER
 from forecast_core.steps import Step
@@ -84,9 +84,9 @@ class ServedModel:
         started, self.latest.inference_seconds = time.thread_time(), 0.0
         outcomes = self._forecast_each_if_need_be(batch)
         if self._note:
-            for outcome in outcomes:
-                if isinstance(outcome, Forecast):
-                    outcome.notes.append(self._note)
+            for _, outcome in outcomes:
+                if isinstance(outcome, Forecasts):
+                    outcome.notes = [(*notes, self._note) for notes in outcome.notes]
         self.cpu_seconds_per_series = (time.thread_time() - started) / len(batch)
         return outcomes
 
@@ -110,6 +110,6 @@ class ServedModel:
             return self._forecaster.forecast(batch)
         except Exception:
             if len(batch) > 1:  # one bad series must not fail its batch-mates
-                return [self._forecast_each_if_need_be([series])[0] for series in batch]
+                return [([row], self._forecast_each_if_need_be([one])[0][1]) for row, one in enumerate(batch)]
             log.exception("model %s failed on a series", self.name)
-            return [NotForecastableError("the model failed on this series: the service's log has the cause")]
+            return [([0], NotForecastableError("the model failed on this series: the service's log has the cause"))]

@@ -5,33 +5,66 @@ is out of the ordinary (a large or chunked body, pipelining, `Connection: close`
 """
 
 import asyncio
+from functools import lru_cache
 from typing import Any
 from urllib.parse import unquote
 
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
-from service.gate import Gate
+from service.access import Headers
+from service.gate import Gate, Header, Response
 from service.lean import LeanRoute
 
 _LARGEST_BODY = 2**16
 _UNUSUAL_HEADERS = frozenset((b"transfer-encoding", b"expect", b"upgrade"))
+_CLOSE = (b"connection", b"close")
 
 
 class _Exchange:
     """One request on the short way, with the attributes that uvicorn expects of a connection's `cycle`."""
 
-    response_started = response_complete = disconnected = False
+    response_started = response_complete = disconnected = has_arrived = False
     keep_alive = True
-    task: asyncio.Task[None] | None = None
     message_event = asyncio.Event()  # set by uvicorn, and awaited by nobody
 
-    def __init__(self, route: LeanRoute, path: str, query: bytes, headers: dict[bytes, bytes]) -> None:
+    def __init__(
+        self, protocol: "ShortcutProtocol", route: LeanRoute, path: str, query: bytes, headers: Headers
+    ) -> None:
         self.route, self.path, self.query, self.headers, self.body = route, path, query, headers, b""
+        self._protocol = protocol
+
+    def respond(self, response: Response) -> None:
+        self.response_complete, protocol = True, self._protocol
+        status, headers, body = response
+        if protocol.transport.is_closing():
+            return
+        head = _head(status, headers if self.keep_alive else (*headers, _CLOSE), *protocol.server_state.default_headers)
+        protocol.transport.write(
+            b"%bcontent-length: %d\r\n\r\n%b" % (head, len(body), body) if body else head + b"\r\n"
+        )
+        if not self.keep_alive:
+            protocol.transport.close()
+        elif protocol.pipeline:
+            protocol.on_response_complete()
+
+
+@lru_cache(maxsize=16)
+def _head(status: int, headers: tuple[Header, ...], *default_headers: Header) -> bytes:
+    return STATUS_LINE[status] + b"".join(b"%b: %b\r\n" % header for header in default_headers + headers)
 
 
 class ShortcutProtocol(HttpToolsProtocol):
     app: Gate
     cycle: Any
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        # The parser gathers a request's head through built-in methods, with no Python in between.
+        self._target = bytearray()
+        self._headers: Headers = {}
+        vars(self).update(
+            on_message_begin=self._headers.clear, on_url=self._target.extend, on_header=self._headers.__setitem__
+        )
+        super().__init__(*args, **kwargs)
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
@@ -55,11 +88,15 @@ class ShortcutProtocol(HttpToolsProtocol):
 
     def _is_idle(self) -> bool:
         """A small body that has yet to arrive counts too."""
-        return self.cycle is None or self.cycle.response_complete or getattr(self.cycle, "task", True) is None
+        return self.cycle is None or self.cycle.response_complete or not getattr(self.cycle, "has_arrived", True)
 
     def on_headers_complete(self) -> None:
-        target, _, query = self.url.partition(b"?")
-        path, headers, parser = unquote(target.decode("ascii")), dict(self.headers), self.parser
+        url, parser = self._target.decode("ascii"), self.parser
+        self._target.clear()
+        path, _, query = url.partition("?")
+        if "%" in path:
+            path = unquote(path)
+        headers = {name.lower(): value.rstrip() for name, value in self._headers.items()}
         route = self.app.lean_route(parser.get_method().decode(), path)
         if (
             route
@@ -70,8 +107,12 @@ class ShortcutProtocol(HttpToolsProtocol):
             and parser.get_http_version() == "1.1"
             and not self.flow.write_paused
         ):
-            self.cycle = _Exchange(route, path, query, headers)
+            self.cycle = _Exchange(self, route, path, query.encode(), headers)
         else:
+            super().on_message_begin()
+            super().on_url(url.encode())
+            for header in self._headers.items():
+                super().on_header(*header)
             super().on_headers_complete()
 
     def on_body(self, body: bytes) -> None:
@@ -81,23 +122,10 @@ class ShortcutProtocol(HttpToolsProtocol):
             super().on_body(body)
 
     def on_message_complete(self) -> None:
-        if type(self.cycle) is _Exchange:
-            self.cycle.task = self.loop.create_task(self._answer(self.cycle))
+        if type(one := self.cycle) is _Exchange:
+            one.has_arrived = True
+            self.app.answer(
+                self.app_state["service"], one.route, one.path, one.query, one.headers, one.body, one.respond
+            )
         else:
             super().on_message_complete()
-
-    async def _answer(self, exchange: _Exchange) -> None:
-        status, headers, body = await self.app.answer(
-            self.app_state["service"], exchange.route, exchange.path, exchange.query, exchange.headers, exchange.body
-        )
-        exchange.response_complete = True
-        if exchange.disconnected:
-            return
-        if not exchange.keep_alive:
-            headers.append((b"connection", b"close"))
-        lines = [b"%b: %b\r\n" % header for header in self.server_state.default_headers + headers]
-        self.transport.write(b"".join([STATUS_LINE[status], *lines, b"\r\n", body]))
-        if not exchange.keep_alive:
-            self.transport.close()
-        elif self.pipeline:
-            self.on_response_complete()

@@ -12,6 +12,7 @@ from forecast_core.spec import DEFAULT_BUFFER
 from forecast_core.steps import Step
 from service.batcher import Batcher
 from service.keeper import Keeper
+from service.lookups import Lookups
 from service.metrics import Metrics
 from service.pushes import Pushes
 from service.registry import Lineup, Registry
@@ -33,6 +34,7 @@ class Service:
         self.batcher = Batcher(store, registry, self.keeper, metrics, settings.batch_size)
         self.writer = Writer(store, metrics, settings.max_series, lambda key: bool(registry.lineup.route(key).targets))
         self.pushes = Pushes(registry, self.writer, self.batcher, metrics)
+        self.lookups = Lookups(self.batcher)
         self.most_requests = 0
         """In progress at once, since the last report."""
         self._swept_up_to = time.monotonic()

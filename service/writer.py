@@ -33,7 +33,7 @@ class Writer:
 
     async def delete(self, series_id: str) -> bool:
         deadline = time.monotonic() + _CONTENTION_SECONDS
-        while stored := (await self._store.read([series_id], ()))[0]:
+        while stored := next(iter(await self._store.read([series_id], ()))):
             if await self._store.delete(series_id, stored):
                 self.series_count -= 1
                 return True

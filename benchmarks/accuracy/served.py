@@ -13,7 +13,7 @@ from benchmarks.accuracy.task import Score, Task
 from forecast_core.arrays import Floats
 from forecast_core.bundle import open_bundle
 from forecast_core.file_options import FileOptions
-from forecast_core.forecast import Forecast
+from forecast_core.forecast import Forecasts
 from forecast_core.forecaster import ModelForecaster
 from forecast_core.spec import DEFAULT_BUFFER, ModelSpec
 from forecast_core.steps import Step
@@ -53,21 +53,18 @@ class Served:
 
     def quantiles(self, histories: list[Series]) -> Floats:
         """[windows, Q, horizon]"""
-        return np.array([forecast.quantiles for forecast in self._forecasts(histories)])[:, 0]
+        quantiles: dict[int, Floats] = {}
+        for first in range(0, len(histories), _BATCH_SIZE):
+            for rows, outcome in self.forecaster.forecast(histories[first : first + _BATCH_SIZE]):
+                if not isinstance(outcome, Forecasts):
+                    raise outcome
+                quantiles.update(zip([first + row for row in rows], outcome.quantiles[:, 0], strict=True))
+        return np.array([quantiles[row] for row in range(len(histories))])
 
     def score(self, task: Task, steps: int = DEFAULT_BUFFER) -> Score:
         """The rate is that of the whole path from raw points, not of the graph alone."""
         histories = task.histories(steps)
         quantiles = self.quantiles(histories)
         start = time.process_time()
-        self._forecasts(histories)
+        self.quantiles(histories)
         return task.score(quantiles, self.fit_seconds, len(histories) / (time.process_time() - start))
-
-    def _forecasts(self, histories: list[Series]) -> list[Forecast]:
-        forecasts = []
-        for first in range(0, len(histories), _BATCH_SIZE):
-            for outcome in self.forecaster.forecast(histories[first : first + _BATCH_SIZE]):
-                if not isinstance(outcome, Forecast):
-                    raise outcome
-                forecasts.append(outcome)
-        return forecasts

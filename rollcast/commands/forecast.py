@@ -2,8 +2,7 @@ import logging
 import sys
 from argparse import Namespace
 from collections import Counter
-from collections.abc import Mapping
-from itertools import chain
+from typing import TypeAlias
 
 import numpy as np
 import polars as pl
@@ -11,8 +10,8 @@ import polars as pl
 from forecast_core.bundle import open_bundle
 from forecast_core.errors import RollcastError
 from forecast_core.folders import write_atomically
-from forecast_core.forecast import Forecast, timeline
-from forecast_core.forecast_table import Selection, Table
+from forecast_core.forecast import Forecasts, timeline
+from forecast_core.forecast_table import Period, table_columns
 from forecast_core.forecaster import ModelForecaster
 from forecast_core.spec import ModelSpec
 from forecast_core.table import Series
@@ -23,6 +22,9 @@ log = logging.getLogger(__name__)
 
 _BATCH_SIZE = 256
 _NOTES_SHOWN = 10
+
+_Batch: TypeAlias = tuple[list[int], Forecasts]
+"""With the numbers of its series."""
 
 
 def run(args: Namespace) -> None:
@@ -39,46 +41,53 @@ def run(args: Namespace) -> None:
     options = reading.options
     forecaster = forecaster_for(reading, bundle, args.horizon)
 
-    forecasts = _forecast_all(forecaster, reading.table.series)
-    table = _long_table(forecasts, forecaster.spec, args.horizon)
+    names, series = list(reading.table.series), list(reading.table.series.values())
+    batches = _forecast_all(forecaster, names, series)
+    table = _long_table(batches, names, forecaster.spec, Period(args.horizon))
     if not (options.series or options.wide):
         table = table.drop("series_id")
     table.write_csv(args.out or sys.stdout.buffer, datetime_format="%Y-%m-%dT%H:%M:%S%.fZ")
     if args.plot:
-        from rollcast.forecast_plot import plot  # matplotlib is slow to load
+        from rollcast.forecast_plot import Subject, plot  # matplotlib is slow to load
 
-        write_atomically(args.plot, plot(forecasts, reading.table.series, forecaster.spec, args.horizon))
+        found = {row: (forecasts, at) for rows, forecasts in batches for at, row in enumerate(rows)}
+        subjects = [Subject(names[row], series[row], *found[row]) for row in sorted(found)]
+        write_atomically(args.plot, plot(subjects, forecaster.spec, Period(args.horizon)))
 
 
-def _forecast_all(forecaster: ModelForecaster, all_series: Mapping[str, Series]) -> dict[str, Forecast]:
-    series = list(all_series.values())
-    batches = (series[first : first + _BATCH_SIZE] for first in range(0, len(series), _BATCH_SIZE))
-    outcomes = dict(zip(all_series, chain.from_iterable(map(forecaster.forecast, batches)), strict=True))
-    forecasts = {name: outcome for name, outcome in outcomes.items() if isinstance(outcome, Forecast)}
-    notes = [
-        f"{name}: {note}"
-        for name, outcome in outcomes.items()
-        for note in (outcome.notes if isinstance(outcome, Forecast) else [f"not forecast: {outcome}"])
-    ]
-    if not forecasts:
-        raise RollcastError(notes[0])
-    methods = Counter(forecast.method for forecast in forecasts.values())
+def _forecast_all(forecaster: ModelForecaster, names: list[str], series: list[Series]) -> list[_Batch]:
+    batches: list[_Batch] = []
+    notes: dict[int, tuple[str, ...]] = {}
+    for first in range(0, len(series), _BATCH_SIZE):
+        for some, outcome in forecaster.forecast(series[first : first + _BATCH_SIZE]):
+            rows = [first + row for row in some]
+            if isinstance(outcome, Forecasts):
+                batches.append((rows, outcome))
+                notes.update(zip(rows, outcome.notes, strict=True))
+            else:
+                notes.update(dict.fromkeys(rows, (f"not forecast: {outcome}",)))
+    lines = [f"{name}: {note}" for row, name in enumerate(names) for note in notes[row]]
+    if not batches:
+        raise RollcastError(lines[0])
+    methods = Counter(method for _, forecasts in batches for method in forecasts.methods)
     log.info("Forecast %s", " and ".join(f"{count:,} series by the {method}" for method, count in methods.items()))
-    for note in notes[:_NOTES_SHOWN]:
-        log.info("note: %s", note)
-    if len(notes) > _NOTES_SHOWN:
-        log.info("... and %d more notes", len(notes) - _NOTES_SHOWN)
-    return forecasts
+    for line in lines[:_NOTES_SHOWN]:
+        log.info("note: %s", line)
+    if len(lines) > _NOTES_SHOWN:
+        log.info("... and %d more notes", len(lines) - _NOTES_SHOWN)
+    return batches
 
 
-def _long_table(forecasts: dict[str, Forecast], spec: ModelSpec, horizon: str | None) -> pl.DataFrame:
-    selections = [Selection(horizon, target=target) for target in range(len(spec.targets) or 1)]
-    tables: list[Table] = []
-    for name, forecast in forecasts.items():
-        steps = timeline(forecast.step, spec.zone, forecast.origin, spec.horizon)
-        for selection in selections:
-            table = selection.table(forecast, steps)
-            keys = {"series_id": name} | ({"target": spec.targets[selection.target]} if spec.targets[1:] else {})
-            tables.append({key: [text] * len(table["timestamp"]) for key, text in keys.items()} | table)
-    columns = {name: np.concatenate([table[name] for table in tables]) for name in tables[0]}
-    return as_text(pl.DataFrame(columns))
+def _long_table(batches: list[_Batch], names: list[str], spec: ModelSpec, period: Period) -> pl.DataFrame:
+    tables = []
+    for rows, forecasts in batches:
+        timestamps = np.array([timeline(forecasts.leads, spec.zone, at)[1:] for at in forecasts.origins.tolist()])
+        wanted = period.rows(forecasts.leads, timestamps[0])
+        for target in range(len(spec.targets) or 1):
+            columns = {"timestamp": timestamps} | table_columns(forecasts, target)
+            table = pl.DataFrame({name: column[:, wanted].ravel() for name, column in columns.items()})
+            if spec.targets[1:]:
+                table = table.select(pl.lit(spec.targets[target]).alias("target"), pl.all())
+            tables.append(table.insert_column(0, pl.Series("series_id", np.repeat(rows, len(table) // len(rows)))))
+    table = pl.concat(tables).sort("series_id", maintain_order=True)
+    return as_text(table.with_columns(series_id=pl.Series(names).gather(table["series_id"])))

@@ -3,6 +3,7 @@
 from typing import Annotated
 
 import numpy as np
+import orjson
 from fastapi import APIRouter, Query, Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from prometheus_client.core import GaugeMetricFamily, Metric
@@ -11,11 +12,9 @@ from prometheus_client.registry import Collector
 from forecast_core.clock import EARLIEST, LATEST, SECOND
 from forecast_core.errors import RollcastError
 from forecast_core.forecast import timeline
-from forecast_core.forecast_table import Selection
 from forecast_core.steps import Step
+from service.answer import Answer, Result
 from service.errors import TooLargeError
-from service.memo import Answer
-from service.pipeline import Result
 from service.routes.dependencies import Running
 
 router = APIRouter(tags=["operations"])
@@ -38,16 +37,18 @@ class _Gauges(Collector):
         return [self._values, self._as_of, self._available]
 
     def add(self, series_id: str, result: Result) -> None:
-        if not isinstance(result, Answer) or result.forecast.label:
+        if not isinstance(result, Answer) or not result.model.targets:
             for name in self._spans or [""]:
                 self._available.add_metric([series_id, name], 0)
             return
-        forecast, step = result.forecast, result.forecast.step
-        steps = timeline(step, result.model.zone, forecast.origin, forecast.horizon)
-        table, instants = Selection().table(forecast, steps), steps.astype(np.int64)
-        ahead = instants[forecast.first_lead :] - instants[0]
+        leads, origin, *_ = result.heading
+        table, instants = (
+            orjson.loads(result.lines.split(b"\n")[1]),
+            timeline(leads, result.model.zone, origin).view(np.int64),
+        )
+        step, ahead = leads.step, instants[1:] - instants[0]
         self._as_of.add_metric([series_id], instants[0] / SECOND)
-        for name, span in (self._spans or {str(Step(step.count * forecast.horizon, step.unit)): ahead[-1]}).items():
+        for name, span in (self._spans or {str(Step(step.count * leads.last, step.unit)): ahead[-1]}).items():
             row = int(np.abs(ahead - span).argmin())
             is_in_reach = ahead[0] - step.duration / 2 <= span <= ahead[-1] + step.duration / 2
             self._available.add_metric([series_id, name], int(is_in_reach))
@@ -80,8 +81,9 @@ async def get_forecast_gauges(
         raise TooLargeError(f"a scrape may cover at most {MAX_SERIES} series: split it, by longer prefixes")
 
     gauges = _Gauges(spans)
-    async for series_id, result in service.batcher.forecast_many(sorted(ids)):
-        gauges.add(series_id, result)
+    async for series_ids, results in service.batcher.forecast_many(sorted(ids)):
+        for series_id in series_ids:
+            gauges.add(series_id, results[series_id])
     return Response(generate_latest(gauges), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
 

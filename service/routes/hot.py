@@ -1,6 +1,7 @@
 """Writing points and reading forecasts."""
 
 from codecs import BOM_UTF8
+from collections.abc import Awaitable
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
@@ -17,37 +18,32 @@ from forecast_core.wire import (
     WriteReply,
 )
 from service.errors import TooLargeError, WrongMediaError, unknown_series
-from service.lean import Call, LeanRoute, Reply
-from service.memo import Answer
+from service.lean import Call, LeanRoute
+from service.outcome import Outcome, Reply
 from service.pipeline import USUAL, Wish
-from service.pushes import Push
 from service.query import PARAMETERS, Query, parse_query
-from service.replies import forecast_reply, forecasts_reply, limit_forecasts, to_json
+from service.replies import add_forecasts, limit_forecasts, to_json
 from service.state import Service
 
 _forecast_request = TypeAdapter(ForecastRequest)
 
 
-async def post_observations(service: Service, call: Call) -> Reply:
+def post_observations(service: Service, call: Call) -> Awaitable[Reply]:
     """Stores one observation or an array of them. If some are bad the others are still stored, and the reply is 422."""
     query, wish = _query(service, call)
     content = _json(call)
     items = content if isinstance(content, list) else [content]
     if len(items) > MAX_POINTS:
         raise TooLargeError(f"a request may hold at most {MAX_POINTS} observations: split it")
-    reply = await service.pushes.answer(Push(items, query), wish)
-    return 422 if reply["rejected"] else 200, to_json(reply)
+    return service.pushes.answer(items, query, wish)
 
 
-async def get_forecast(service: Service, call: Call) -> Reply:
+def get_forecast(service: Service, call: Call) -> Awaitable[Outcome]:
     """The forecast, reflecting every write acknowledged before this request."""
     query, wish = _query(service, call)
     if len(call.series_id) > MAX_ID_BYTES:
         raise unknown_series(call.series_id)
-    result = await service.batcher.forecast(call.series_id, wish)
-    if not isinstance(result, Answer):
-        raise result
-    return 200, to_json(forecast_reply(result, query))
+    return service.lookups.answer(call.series_id, query, wish)
 
 
 async def post_forecast(service: Service, call: Call) -> Reply:
@@ -60,15 +56,18 @@ async def post_forecast(service: Service, call: Call) -> Reply:
         ids = _forecast_request.validate_python(content)["series_ids"]
     except ValidationError as error:
         raise RollcastError(f'the body must be {{"series_ids": [...]}}: {describe(error.errors()[:3])}') from None
-    return 200, to_json(await forecasts_reply(service.batcher.forecast_many(ids, wish), query))
+    reply: dict[str, Any] = {"forecasts": [], "errors": []}
+    async for series_ids, results in service.batcher.forecast_many(ids, wish):
+        add_forecasts(reply, series_ids, results, query)
+    return 200, to_json(reply)
 
 
 def _query(service: Service, call: Call) -> tuple[Query, Wish]:
     lineup = service.registry.lineup
     query = parse_query(call.query, lineup.zone)
-    if query.model is None and query.selection.is_band:
+    if query.model is None and query.levels == USUAL.levels:
         return query, USUAL
-    return query, Wish(lineup.named(query.model) if query.model else None, not query.selection.is_band)
+    return query, Wish(lineup.named(query.model) if query.model else None, query.levels)
 
 
 def _json(call: Call) -> Any:

@@ -14,7 +14,8 @@ from google.protobuf.message import DecodeError
 from forecast_core.wire import MAX_BODY_BYTES, MAX_POINTS
 from service.errors import MalformedWriteError, TooLargeError, WrongMediaError
 from service.intake import Intake
-from service.lean import Call, LeanRoute, Reply
+from service.lean import Call, LeanRoute
+from service.outcome import Reply
 from service.state import Service
 from service.timestamps import FIRST_MILLISECONDS
 

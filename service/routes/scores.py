@@ -10,8 +10,8 @@ from pydantic import BaseModel
 
 from forecast_core.clock import to_datetime
 from forecast_core.errors import RollcastError
-from service.keeper import score
-from service.memo import Answer, card_in
+from service.answer import Answer
+from service.memo import card_in
 from service.routes.dependencies import Running
 from service.routes.series import NamedSeries
 from service.scorecards import ANOMALY_DISTANCE, Scorecards
@@ -64,22 +64,22 @@ async def get_scores(service: Running, series_id: NamedSeries) -> Scores:
     """The errors of the forecasts that had been issued for the actuals since received."""
     if not service.settings.scoring:
         raise RollcastError("scoring is switched off: start the service without --no-scoring")
-    answer = await service.batcher.forecast(series_id)
+    answer = (await service.batcher.forecast([series_id]))[series_id]
     if not isinstance(answer, Answer):
         raise answer
-    forecast = answer.forecast
-    is_cached = forecast.history is None
-    cards = Scorecards([card_in(answer.stored.memo)], forecast.band.shape[2]) if is_cached else score([answer])[0]
+    await service.keeper.flush()
+    [memo], leads = (await service.store.read([series_id], ())).memos, answer.heading.leads
+    cards = Scorecards([card_in(memo)], leads)
     [card], expected = cards.cards, None
     (scored, in_band, error, naive_error), (low, median, high) = card["sums"].tolist(), card["expected"].tolist()
     if card["width"] and not isnan(median):
-        [instant] = forecast.step.from_axis(np.array([card["newest_at"]]), answer.model.zone).tolist()
+        [instant] = leads.step.from_axis(np.array([card["newest_at"]]), answer.model.zone).tolist()
         expected = Expected(timestamp=to_datetime(instant), value=median, p10=low, p90=high, distance=card["distance"])
     return Scores(
         series_id=series_id,
         model=answer.model.name,
         scored=scored,
-        leads=(forecast.first_lead, forecast.horizon),
+        leads=(leads.first, leads.last),
         mae=error / scored if scored else None,
         seasonal_naive_mae=naive_error / scored if scored else None,
         skill=1 - cards.relative_errors().item() if scored else None,

@@ -4,11 +4,13 @@ import os
 import struct
 import time
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias, TypeVar
 
 from forecast_core.errors import RollcastError
+
+Part = TypeVar("Part")
 
 STORE_FORMAT = 1
 PACKED_POINT = struct.Struct("<qd")
@@ -29,14 +31,37 @@ MemoUpdate: TypeAlias = tuple[str, bytes, bytes, float, float]
 nothing; and its places among the worst and the anomalous. NaN leaves a place as it is, and zero gives it up."""
 
 
-@dataclass(slots=True)
-class Stored:
+class Stored(NamedTuple):
+    """One series."""
+
     stamp: bytes
-    """The series' first revision, then its current one. Anything after those is the store's own."""
+    """Its first revision, then its current one. Anything after those is the store's own."""
     catalog: Catalog
     columns: dict[str, bytes]
     """Of the columns that were asked for, those it has: packed points, oldest first."""
-    memo: bytes | None
+
+
+@dataclass(slots=True)
+class Found:
+    """Several series, with a list for each part. Whatever a series lacks is empty, and an unknown one has no stamp."""
+
+    ids: Sequence[str]
+    stamps: Sequence[bytes]
+    catalogs: Sequence[Catalog]
+    columns: dict[str, Sequence[bytes]]
+    memos: Sequence[bytes]
+
+    def __iter__(self) -> Iterator[Stored | None]:
+        for row, stamp in enumerate(self.stamps):
+            held = {name: column[row] for name, column in self.columns.items() if column[row]}
+            yield Stored(stamp, self.catalogs[row], held) if stamp else None
+
+    def take(self, rows: list[int]) -> "Found":
+        def some(part: Sequence[Part]) -> Sequence[Part]:
+            return [part[row] for row in rows]
+
+        columns = {name: some(column) for name, column in self.columns.items()}
+        return Found(some(self.ids), some(self.stamps), some(self.catalogs), columns, some(self.memos))
 
 
 class Replacement(NamedTuple):
@@ -76,7 +101,7 @@ class Store(ABC):
     async def replace(self, replacements: Sequence[Replacement], capacity: int) -> list[bool]: ...
 
     @abstractmethod
-    async def read(self, series_ids: Sequence[str], columns: Sequence[str]) -> list[Stored | None]:
+    async def read(self, series_ids: Sequence[str], columns: Sequence[str]) -> Found:
         """Each series as of one moment."""
 
     @abstractmethod

@@ -11,7 +11,7 @@
 import hashlib
 import struct
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
 import orjson
@@ -23,7 +23,6 @@ from service.stores.contract import (
     VALUE,
     Catalog,
     Replacement,
-    Stored,
     column_capacity,
     time_at,
 )
@@ -38,8 +37,10 @@ _ENTRIES_AT = STAMP_BYTES + _COUNT.size
 _VALUE_ONLY_BYTES = _ENTRIES_AT + _ENTRY.size
 
 
-def partition_of(series_id: bytes) -> bytes:
-    return PARTITIONS[zlib.crc32(series_id) & 255]
+def locate(series_ids: Iterable[str]) -> tuple[list[bytes], list[bytes]]:
+    """The ids as bytes, and their partitions."""
+    ids = list(map(str.encode, series_ids))
+    return ids, [PARTITIONS[checksum & 255] for checksum in map(zlib.crc32, ids)]
 
 
 def key_kinds(columns: Sequence[str]) -> list[bytes]:
@@ -52,17 +53,22 @@ def column_token(column: str) -> bytes:
     return hashlib.blake2b(column.encode(), digest_size=8).digest()
 
 
-def parse(state: bytes, memo: bytes | None, columns: Sequence[str], rings: Sequence[bytes | None]) -> Stored:
-    catalog: Catalog = {}
-    if len(state) > _VALUE_ONLY_BYTES:
-        catalog = orjson.loads(state[_ENTRIES_AT + _COUNT.unpack_from(state, STAMP_BYTES)[0] * _ENTRY.size :])
-    points = {}
-    for column, ring in zip(columns, rings, strict=True):
-        if ring:
-            _, _, capacity, written = _ENTRY.unpack_from(state, state.index(column_token(column), _ENTRIES_AT))
-            head = written % capacity * _POINT_BYTES
-            points[column] = ring[:head] if written < capacity else ring[head:] + ring[:head]
-    return Stored(state, catalog, points, memo)
+def catalogs_in(states: Sequence[bytes]) -> list[Catalog]:
+    return [
+        orjson.loads(state[_ENTRIES_AT + _COUNT.unpack_from(state, STAMP_BYTES)[0] * _ENTRY.size :])
+        if len(state) > _VALUE_ONLY_BYTES
+        else {}
+        for state in states
+    ]
+
+
+def oldest_first(column: str, states: Sequence[bytes], rings: Sequence[bytes]) -> list[bytes]:
+    token, unpack, in_order = column_token(column), _ENTRY.unpack_from, []
+    for state, ring in zip(states, rings, strict=True):
+        _, _, capacity, written = unpack(state, state.index(token, _ENTRIES_AT)) if ring else (0, 0, 1, 0)
+        head = written % capacity * _POINT_BYTES
+        in_order.append(ring[:head] if written < capacity else ring[head:] + ring[:head])
+    return in_order
 
 
 def next_state(replacement: Replacement, revision: bytes, capacity: int) -> bytes:

@@ -13,6 +13,7 @@ from service.stores.contract import (
     MEMO_KEY_BYTES,
     STORE_FORMAT,
     VALUE,
+    Found,
     MemoUpdate,
     Ranking,
     Replacement,
@@ -23,7 +24,7 @@ from service.stores.contract import (
     new_revision,
     require_readable,
 )
-from service.stores.redis_layout import PARTITIONS, column_token, partition_of
+from service.stores.redis_layout import PARTITIONS, column_token, locate
 from service.stores.redis_link import RedisLink
 
 # Redis serves nobody else while a script runs.
@@ -51,8 +52,7 @@ class RedisStore(Store):
         return int(capacity)
 
     async def append(self, runs: Sequence[Run], capacity: int, room: int, for_sweep: bool) -> tuple[list[int], int]:
-        ids = [run[0].encode() for run in runs]
-        partitions = list(map(partition_of, ids))
+        ids, partitions = locate([run[0] for run in runs])
         revision, created = new_revision(), 0
         refused: list[int] = []
         value_token, no_texts = column_token(VALUE), _short(0) + _long(0)
@@ -79,17 +79,16 @@ class RedisStore(Store):
 
     async def replace(self, replacements: Sequence[Replacement], capacity: int) -> list[bool]:
         revision, records = new_revision(), []
-        for replacement in replacements:
-            series_id = replacement.series_id.encode()
+        ids, partitions = locate([replacement.series_id for replacement in replacements])
+        for replacement, series_id, partition in zip(replacements, ids, partitions, strict=True):
             expected = replacement.basis.stamp if replacement.basis else b""
             state = layout.next_state(replacement, revision, capacity)
-            fields = [partition_of(series_id), _short(len(series_id)), series_id, _long(len(expected)), expected]
+            fields = [partition, _short(len(series_id)), series_id, _long(len(expected)), expected]
             fields += (_long(len(state)), state, _short(len(replacement.columns)))
             for column, points in replacement.columns.items():
                 name, size = column.encode(), column_capacity(column, capacity) * POINT.itemsize
                 fields += (_short(len(name)), name, _long(size), _long(len(points)), points)
             records.append(b"".join(fields))
-        partitions = [record[: len(PARTITIONS[0])] for record in records]
 
         async def call(rows: Sequence[int]) -> list[bool]:
             reply = await self._link.run("replace", partitions[rows[0]], b"".join([records[row] for row in rows]))
@@ -97,32 +96,27 @@ class RedisStore(Store):
 
         return list(await self._link.scatter(partitions, _SERIES_PER_CALL, call))
 
-    async def read(self, series_ids: Sequence[str], columns: Sequence[str]) -> list[Stored | None]:
-        ids = [series_id.encode() for series_id in series_ids]
-        partitions = list(map(partition_of, ids))
+    async def read(self, series_ids: Sequence[str], columns: Sequence[str]) -> Found:
+        ids, partitions = locate(series_ids)
         kinds = layout.key_kinds(columns)
-        count = len(kinds)
 
-        async def call(rows: Sequence[int]) -> list[Stored | None]:
-            values = await self._link.get_many([partitions[row] + kind + ids[row] for row in rows for kind in kinds])
-            return [
-                layout.parse(state, values[at + 1], columns, values[at + 2 : at + count])
-                if (state := values[at])
-                else None
-                for at in range(0, len(values), count)
-            ]
+        async def call(rows: Sequence[int]) -> list[tuple[bytes, ...]]:
+            keys = [partitions[row] + kind + ids[row] for row in rows for kind in kinds]
+            values = iter([value or b"" for value in await self._link.get_many(keys)])
+            return list(zip(*[values] * len(kinds), strict=True))
 
-        return list(await self._link.scatter(partitions, _SERIES_PER_CALL, call))
+        by_series = await self._link.scatter(partitions, _SERIES_PER_CALL, call)
+        states, memos, *rings = zip(*by_series, strict=True) if by_series else [()] * len(kinds)
+        points = (layout.oldest_first(column, states, some) for column, some in zip(columns, rings, strict=True))
+        return Found(series_ids, states, layout.catalogs_in(states), dict(zip(columns, points, strict=True)), memos)
 
     async def delete(self, series_id: str, basis: Stored) -> bool:
-        name = series_id.encode()
-        partition = partition_of(name)
+        [name], [partition] = locate([series_id])
         keys = [partition + kind + name for kind in layout.key_kinds([VALUE, *basis.catalog])]
         return bool(await self._link.run("delete", partition, partition, name, basis.stamp, *keys))
 
     async def save_memos(self, updates: Sequence[MemoUpdate]) -> list[bool]:
-        ids = [update[0].encode() for update in updates]
-        partitions = list(map(partition_of, ids))
+        ids, partitions = locate([update[0] for update in updates])
 
         async def call(rows: Sequence[int]) -> list[bool]:
             fields: list[bytes] = []

@@ -12,6 +12,7 @@ from service.stores.contract import (
     MEMO_KEY_BYTES,
     REVISION_BYTES,
     VALUE,
+    Found,
     MemoUpdate,
     Ranking,
     Replacement,
@@ -75,16 +76,20 @@ class SqliteStore(Store):
                         db.execute("REPLACE INTO bodies VALUES (?, ?, ?)", (key, column, points))
         return applied
 
-    async def read(self, series_ids: Sequence[str], columns: Sequence[str]) -> list[Stored | None]:
+    async def read(self, series_ids: Sequence[str], columns: Sequence[str]) -> Found:
         keys = [series_id.encode() for series_id in series_ids]
+        points: dict[str, Sequence[bytes]] = {}
         with self._link.reading() as db:
             rows = _select(db, "SELECT id, stamp, catalog, memo FROM series LEFT JOIN memos USING (id)", keys)
-            found = {key: Stored(stamp, orjson.loads(catalog), {}, memo) for key, stamp, catalog, memo in rows}
             query = "SELECT id, capacity, bodies.points, tails.points FROM tails LEFT JOIN bodies USING (id, name)"
             for column in columns:
-                for key, size, body, tail in _select(db, query, keys, "AND name = ?", column):
-                    found[key].columns[column] = ((body or b"") + tail)[-size * POINT.itemsize :]
-        return [found.get(key) for key in keys]
+                parts = _select(db, query, keys, "AND name = ?", column)
+                held = {key: ((body or b"") + tail)[-size * POINT.itemsize :] for key, size, body, tail in parts}
+                points[column] = [held.get(key, b"") for key in keys]
+        known = {row[0]: row for row in rows}
+        rows = [known.get(key, (key, b"", _NO_FEATURES, None)) for key in keys]
+        catalogs = [orjson.loads(row[2]) for row in rows]
+        return Found(series_ids, [row[1] for row in rows], catalogs, points, [row[3] or b"" for row in rows])
 
     async def delete(self, series_id: str, basis: Stored) -> bool:
         key = series_id.encode()

@@ -83,9 +83,9 @@ def test_one_service_forecasts_series_of_different_steps(bundle, serve):
     for seconds, step in ((300, "PT5M"), (HOUR, "PT1H"), (24 * HOUR, "P1D")):
         push(service, observations(step, values, step=seconds))
         reply = get(service, "forecast", step)
-        [expected] = offline.forecast([Series(hourly(values, step=seconds))])
+        [(_, expected)] = offline.forecast([Series(hourly(values, step=seconds))])
         assert (reply["method"], reply["step"]) == ("model", step)
-        assert reply["forecast"]["value"] == pytest.approx(expected.quantiles[0][MEDIAN], abs=1e-3)
+        assert reply["forecast"]["value"] == pytest.approx(expected.quantiles[0, 0, MEDIAN], abs=1e-3)
     push(service, observations("new", values[:3]))
     assert get(service, "forecast", "new")["method"] == "baseline"
 
@@ -114,6 +114,7 @@ def test_bolt_tiny_exports_by_name_and_beats_seasonal_naive(shared_data, tmp_pat
 
     [series] = read_file(shared_data / "ETTh1.csv.gz", FileOptions(target=("HUFL",))).table.series.values()
     firsts = range(-6000, -24, 101)
-    forecasts = AnyStepForecaster(bundle.forecaster).forecast([Series(series.target[:first]) for first in firsts])
+    histories = [Series(series.target[:first]) for first in firsts]
+    [(_, forecasts)] = AnyStepForecaster(bundle.forecaster).forecast(histories)
     naive, actual = (np.array([series.target["value"][first - lag :][:24] for first in firsts]) for lag in (24, 0))
-    assert scores.mae(actual, np.array([one.quantiles[0][MEDIAN] for one in forecasts])) < scores.mae(actual, naive)
+    assert scores.mae(actual, forecasts.quantiles[:, 0, MEDIAN]) < scores.mae(actual, naive)

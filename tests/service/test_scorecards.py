@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from forecast_core.forecast import Forecast
+from forecast_core.forecast import Forecasts, Leads
 from forecast_core.steps import Step
 from service.scorecards import Scorecards
 
@@ -11,20 +11,28 @@ STEP, SEASON, CONTEXT, HORIZON = Step.parse("1d"), 7, 30, 5
 
 
 def forecast(values, origin, rng, horizon=HORIZON):
-    band = np.sort(rng.normal(size=(1, 3, horizon)), axis=1)
+    quantiles = np.sort(rng.normal(size=(1, 1, 7, horizon)), axis=2)
     history = np.pad(values[: origin + 1], (CONTEXT, 0), constant_values=np.nan)[-CONTEXT:]
-    return Forecast("model", STEP, origin * STEP.width, 0, [], 1, horizon, band, history=history)
+    return Forecasts(
+        Leads(STEP, 1, horizon),
+        np.array([origin * STEP.width]),
+        np.zeros(1),
+        ["model"],
+        [()],
+        quantiles,
+        history[None, None],
+    )
 
 
 def plain_sums(values, forecasts):
     sums, held, counted = np.zeros(4), forecasts[0], set()
     for newest in forecasts[1:]:
-        start, now = held.origin // STEP.width, newest.origin // STEP.width
+        start, now = held.origins[0] // STEP.width, newest.origins[0] // STEP.width
         for at in range(max(start, now - CONTEXT) + 1, min(start + HORIZON, now) + 1):
             earlier = [values[back] for back in range(at - SEASON, max(now - CONTEXT, -1), -SEASON)]
             naive = next((value for value in earlier if not np.isnan(value)), None)
             if at not in counted and naive is not None and not np.isnan(values[at]):
-                low, median, high = held.band[0, :, at - start - 1]
+                low, median, high = held.bands[0, 0, :, at - start - 1]
                 sums += 1, low <= values[at] <= high, abs(values[at] - median), abs(values[at] - naive)
             counted.add(at)
         if now == start or now >= start + HORIZON:
@@ -40,7 +48,7 @@ def test_the_sums_equal_a_plain_loop_through_gaps_jumps_and_repeats(seed):
     issued = [[forecast(row, origin, rng) for origin in some] for row, some in zip(values, origins, strict=True)]
     packed, added = [b""] * 40, 0
     for batch in zip(*issued, strict=True):
-        cards = Scorecards(packed, HORIZON)
+        cards = Scorecards(packed, Leads(STEP, 1, HORIZON))
         added += cards.update(batch, np.zeros(40, bool)).added[:, :4]
         packed = cards.pack()
     expected = list(map(plain_sums, values, issued))
@@ -50,10 +58,10 @@ def test_the_sums_equal_a_plain_loop_through_gaps_jumps_and_repeats(seed):
 
 def test_the_sums_outlast_a_change_of_horizon():
     rng, is_open = np.random.default_rng(0), np.zeros(1, bool)
-    values, cards = rng.normal(size=100), Scorecards([b""], HORIZON)
+    values, cards = rng.normal(size=100), Scorecards([b""], Leads(STEP, 1, HORIZON))
     for origin in (50, 53):
         cards.update([forecast(values, origin, rng)], is_open)
-    cards = Scorecards(cards.pack(), 9)
+    cards = Scorecards(cards.pack(), Leads(STEP, 1, 9))
     for origin in (54, 56):
         cards.update([forecast(values, origin, rng, 9)], is_open)
     assert cards.cards["sums"][0, 0] == 3 + 2

@@ -30,7 +30,8 @@ IDS = ("wrapped", 'with "features" {é}')
 
 
 def band(spec, network):
-    return ModelForecaster(spec, network).forecast([SERIES])[0].band.tolist()
+    [(_, forecasts)] = ModelForecaster(spec, network).forecast([SERIES])
+    return forecasts.bands[0].tolist()
 
 
 def what_is_served(service):
