@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 from service.errors import UnavailableError
 
@@ -14,12 +14,16 @@ Result = TypeVar("Result")
 MAX_WAIT_SECONDS = 5.0
 
 
-class Coalescer(Generic[Item, Result]):
-    """A batch leaves as soon as the one before it is done or, with a spare lane, as soon as it is full.
+class Linger(NamedTuple):
+    """How long a batch of several is followed by a wait for the next to fill. A batch of one is not."""
 
-    With `linger_seconds`, a batch of several is followed by that long a wait for the next to fill. A batch of one
-    is not.
-    """
+    seconds: float
+    until_callers_return: bool = False
+    """Ends the wait once as many have come as were just answered."""
+
+
+class Coalescer(Generic[Item, Result]):
+    """A batch leaves as soon as the one before it is done or, with a spare lane, as soon as it is full."""
 
     def __init__(
         self,
@@ -27,23 +31,29 @@ class Coalescer(Generic[Item, Result]):
         batch_size: int,
         lanes: int = 1,
         on_wait: Callable[[float], None] | None = None,
-        linger_seconds: float = 0.0,
+        linger: Linger | None = None,
     ) -> None:
-        self._linger_seconds = linger_seconds
         self._handle, self._batch_size, self._max_lanes, self._on_wait = handle, batch_size, lanes, on_wait
         self._loop = asyncio.get_running_loop()
         self._queue: deque[tuple[Item, int, asyncio.Future[Result], float]] = deque()
         self.waiting = 0
         self._lanes: set[asyncio.Task[object] | None] = set()
+        self._linger, self._enough, self._is_due = linger, batch_size, asyncio.Event()
 
     def submit(self, item: Item, size: int = 1) -> asyncio.Future[Result]:
         future: asyncio.Future[Result] = self._loop.create_future()
         self._queue.append((item, size, future, time.monotonic()))
         self.waiting += size
+        if self.waiting >= self._enough:
+            self.hurry()
         lanes = len(self._lanes)
         if not lanes or (lanes < self._max_lanes and self.waiting >= self._batch_size):
             self._lanes.add(self._loop.create_task(self._drain()))
         return future
+
+    def hurry(self) -> None:
+        """What is waiting leaves without lingering."""
+        self._is_due.set()
 
     async def _drain(self) -> None:
         try:
@@ -61,11 +71,20 @@ class Coalescer(Generic[Item, Result]):
                     for future, result in zip(futures, results, strict=True):
                         if not future.done():
                             future.set_result(result)
-                await asyncio.sleep(0)  # the callers answer before the next batch holds the loop
-                if self._linger_seconds and taken > 1 and self.waiting < self._batch_size:
-                    await asyncio.sleep(self._linger_seconds)
+                await self._pause_after(taken)
         finally:
             self._lanes.discard(asyncio.current_task())
+
+    async def _pause_after(self, answered: int) -> None:
+        linger = self._linger
+        if linger and linger.until_callers_return:
+            self._enough = min(self.waiting + answered, self._batch_size)
+            self._is_due.clear()
+        await asyncio.sleep(0)  # the callers answer before the next batch holds the loop
+        if linger and answered > 1 and self.waiting < self._enough:
+            timer = self._loop.call_later(linger.seconds, self.hurry)
+            await self._is_due.wait()
+            timer.cancel()
 
     def _take(self) -> tuple[list[Item], list[asyncio.Future[Result]]]:
         items: list[Item] = []
@@ -84,4 +103,6 @@ class Coalescer(Generic[Item, Result]):
             items.append(item)
             futures.append(future)
             room -= size
+        if not queue:
+            self._is_due.clear()
         return items, futures

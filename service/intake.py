@@ -1,6 +1,5 @@
 """Checks observations one by one, so that a bad point costs no good one."""
 
-from collections.abc import Iterator
 from math import nan
 from typing import Any
 
@@ -57,12 +56,7 @@ class Intake:
 
     def series_ids(self, rows: range | None = None) -> list[str]:
         """Of the accepted observations: all, or those of one request among several."""
-        rejections, observations = self.rejections, self._observations
-        ids: dict[str, None] = {}
-        for index in rows or range(len(observations)):
-            if index not in rejections and (observation := observations[index]):
-                ids[observation["series_id"]] = None
-        return list(ids)
+        return list({observation["series_id"]: None for _, observation in self._accepted(rows)})
 
     def reply(self, rows: range | None = None) -> dict[str, Any]:
         """A `WriteReply`."""
@@ -82,7 +76,7 @@ class Intake:
 
     def _refuse(self, refusals: Refusals) -> None:
         """Rejects the observations of which the store refused a part."""
-        for index, observation in list(self._accepted()):
+        for index, observation in self._accepted():
             for column in [VALUE] * ("value" in observation) + list(observation.get("features") or ()):
                 refusal = refusals.get((observation["series_id"], column))
                 time = parse_timestamp(observation["timestamp"], self._lineup.zone)
@@ -93,8 +87,9 @@ class Intake:
     def accepted(self) -> int:
         return len(self._observations) - len(self.rejections)
 
-    def _accepted(self) -> Iterator[tuple[int, Observation]]:
-        return ((index, one) for index, one in enumerate(self._observations) if one and index not in self.rejections)
+    def _accepted(self, rows: range | None = None) -> list[tuple[int, Observation]]:
+        given, rejected = self._observations, self.rejections
+        return [(row, one) for row in rows or range(len(given)) if (one := given[row]) and row not in rejected]
 
     def _validated(self, items: list[Any]) -> list[Observation | None]:
         try:

@@ -13,7 +13,7 @@ from forecast_core.arrays import Floats, Mask
 from forecast_core.forecast import Forecasts, Leads
 from forecast_core.steps import Step
 from forecast_core.table import POINT
-from service.coalescer import Coalescer
+from service.coalescer import Coalescer, Linger
 from service.errors import UnavailableError
 from service.memo import card_in, make_memos
 from service.metrics import Metrics
@@ -24,7 +24,7 @@ from service.stores.contract import MEMO_KEY_BYTES, VALUE, Found, MemoUpdate, St
 log = logging.getLogger(__name__)
 
 _MEMOS_PER_SAVE = 256
-_LINGER_SECONDS = 0.01
+_LINGER = Linger(0.05)
 _MAX_BACKLOG = 1024
 _SPACING_BYTES = 5 * POINT.itemsize
 
@@ -49,7 +49,7 @@ class Computed(NamedTuple):
 class Keeper:
     def __init__(self, store: Store, metrics: Metrics, scoring: bool) -> None:
         self._store, self._metrics, self._scoring = store, metrics, scoring
-        self._saves = Coalescer(self._save, _MEMOS_PER_SAVE, lanes=2, linger_seconds=_LINGER_SECONDS)
+        self._saves = Coalescer(self._save, _MEMOS_PER_SAVE, lanes=2, linger=_LINGER)
         self._unsaved: set[asyncio.Future[None]] = set()
 
     async def keep(self, batch: Computed) -> None:
@@ -62,6 +62,7 @@ class Keeper:
 
     async def flush(self) -> None:
         if self._unsaved:
+            self._saves.hurry()
             await asyncio.wait(self._unsaved)
 
     def _finish(self, saving: asyncio.Future[None]) -> None:

@@ -7,7 +7,7 @@ import orjson
 
 from forecast_core.wire import MAX_FORECASTS
 from service.batcher import Batcher
-from service.coalescer import Coalescer
+from service.coalescer import Coalescer, Linger
 from service.intake import Intake
 from service.metrics import Metrics
 from service.outcome import Reply
@@ -17,8 +17,8 @@ from service.registry import Registry
 from service.replies import add_forecasts, limit_forecasts
 from service.writer import Writer
 
-# Long enough for the callers just answered to come back. A batch costs as much as ten requests, whatever its size.
-_LINGER_SECONDS = 0.001
+# A batch costs as much as ten requests, whatever its size.
+_LINGER = Linger(0.001, until_callers_return=True)
 
 
 _Push: TypeAlias = tuple[list[Any], Query]
@@ -28,7 +28,7 @@ class Pushes:
     def __init__(self, registry: Registry, writer: Writer, batcher: Batcher, metrics: Metrics) -> None:
         self._registry, self._writer, self._batcher, self._metrics = registry, writer, batcher, metrics
         self._small = Coalescer(
-            self._answer_together, batcher.batch_size, 2, metrics.stage("queue").observe, _LINGER_SECONDS
+            self._answer_together, batcher.batch_size, lanes=2, on_wait=metrics.stage("queue").observe, linger=_LINGER
         )
 
     def answer(self, items: list[Any], query: Query, wish: Wish) -> Awaitable[Reply]:

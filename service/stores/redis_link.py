@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import re
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Sequence
 from functools import cache
@@ -9,7 +10,7 @@ from importlib.resources import files
 from typing import Any, Self, TypeVar
 from urllib.parse import urlsplit
 
-from redis.asyncio import BlockingConnectionPool, Redis, RedisCluster
+from redis.asyncio import ConnectionPool, RedisCluster
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 from redis.crc import key_slot
@@ -18,6 +19,7 @@ from redis.exceptions import NoScriptError, RedisClusterException, RedisError
 from forecast_core.errors import RollcastError
 from service.errors import UnavailableError
 from service.stores.redis_layout import PARTITIONS
+from service.stores.redis_server import RedisServer
 
 Result = TypeVar("Result")
 
@@ -28,7 +30,7 @@ _FAILURES = (RedisError, RedisClusterException, OSError)
 
 
 class RedisLink:
-    def __init__(self, client: Redis | RedisCluster, address: str) -> None:
+    def __init__(self, client: RedisServer | RedisCluster, address: str) -> None:
         self._client, self.address = client, address
         self._slots_are_stale = False
 
@@ -39,21 +41,19 @@ class RedisLink:
         try:
             parts = urlsplit(url)
             address = f"Redis at {parts.hostname or parts.path}:{parts.port or 6379}"
-            pool = BlockingConnectionPool.from_url(url, max_connections=32, socket_read_size=2**20, **options)
-            pool.make_connection()
+            link = cls(RedisServer(ConnectionPool.from_url(url, socket_read_size=2**20, **options)), address)
         except (ValueError, TypeError):  # its message may quote the password
             raise RollcastError(
                 "cannot read the Redis URL: write it like redis://:password@host:6379/0, or rediss:// for TLS, "
                 "with any special character in the password percent-encoded"
             ) from None
-        link = cls(Redis.from_pool(pool), address)
         try:
-            server = await link._execute("INFO")
-            if int(str(server["redis_version"]).split(".")[0]) < _OLDEST_SERVER:
+            server = dict(re.findall(r"(\w+):(\S*)", (await link._execute("INFO")).decode("latin-1")))
+            if int(server["redis_version"].split(".")[0]) < _OLDEST_SERVER:
                 raise RollcastError(
                     f"{address} is version {server['redis_version']}: upgrade to {_OLDEST_SERVER} or later"
                 )
-            if server.get("cluster_enabled"):
+            if server.get("cluster_enabled") == "1":
                 await link.close()
                 link = cls(RedisCluster.from_url(url, max_connections=256, **options), address)
                 await link._execute("PING")
