@@ -1,6 +1,7 @@
 """The one merge rule: the last point to arrive wins, and a buffer keeps its newest points by timestamp."""
 
 import hashlib
+from bisect import bisect_left
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -10,7 +11,7 @@ import numpy as np
 
 from forecast_core.table import POINT, Points, category_code
 from forecast_core.wire import MAX_FEATURES
-from service.stores.contract import VALUE, Replacement, Stored, column_capacity, time_at
+from service.stores.contract import VALUE, Edit, Replacement, Stored, column_capacity, time_at
 
 Column: TypeAlias = tuple[str, str]
 """A series id and a column name."""
@@ -51,48 +52,58 @@ class Merger:
     def merge(self, series_id: str, stored: Stored | None, runs: dict[str, bytes], limit_ahead: bool) -> Replacement:
         """The columns that the runs change. `stored` must hold those columns and the value."""
         held, catalog = (stored.columns, dict(stored.catalog)) if stored else ({}, {})
-        changed: dict[str, bytes] = {}
+        edits: dict[str, Edit] = {}
         for column in sorted(runs):  # the value first, since it says which features are ahead
             if column != VALUE and column not in catalog and len(catalog) >= MAX_FEATURES:
                 self.refusals[series_id, column] = Refusal(f"a series holds at most {MAX_FEATURES} features")
                 continue
-            old, new = np.frombuffer(held.get(column, b""), POINT), np.frombuffer(runs[column], POINT)
-            if column != VALUE and limit_ahead and (values := changed.get(VALUE) or held.get(VALUE)):
+            old, new = held.get(column, b""), runs[column]
+            values = edits[VALUE].points if VALUE in edits else held.get(VALUE)
+            if column != VALUE and limit_ahead and values:
                 new = self._within_reach((series_id, column), old, new, time_at(values, -1))
-            merged = _newest_wins(old, new)[-column_capacity(column, self.capacity) :]
-            if (packed := merged.tobytes()) != held.get(column, b""):
-                changed[column] = packed
+            if new and (edit := _newest_wins(old, new, column_capacity(column, self.capacity))).points != old:
+                edits[column] = edit
                 if column != VALUE:
                     texts = {*catalog.get(column, {}).values(), *self.texts.get((series_id, column), ())}
-                    catalog[column] = {text_token(column, text): text for text in _in_use(texts, merged)}
-        return Replacement(series_id, stored, catalog, changed)
+                    catalog[column] = {text_token(column, text): text for text in _in_use(texts, edit.points)}
+        return Replacement(series_id, stored, catalog, edits)
 
-    def _within_reach(self, column: Column, old: Points, new: Points, newest_value: int) -> Points:
+    def _within_reach(self, column: Column, held: bytes, run: bytes, newest_value: int) -> bytes:
         """Leaves out the points that would put more ahead of the newest value than a feature has room for."""
-        if new["time"][-1] <= newest_value or len(old) + len(new) <= self.capacity:
-            return new
-        room = max(self.capacity - np.count_nonzero(old["time"] > newest_value), 0)
-        excess = np.flatnonzero((new["time"] > newest_value) & ~np.isin(new["time"], old["time"]))[room:]
+        ahead = _points(held)["time"][_count_before(held, newest_value + 1) :]
+        if len(ahead) + len(run) // POINT.itemsize <= self.capacity:
+            return run
+        new, room = _points(run), max(self.capacity - len(ahead), 0)
+        excess = np.flatnonzero((new["time"] > newest_value) & ~np.isin(new["time"], ahead))[room:]
         if len(excess):
             reason = (
                 f"feature {column[1]!r} may run at most {self.capacity} points ahead of the newest value: "
                 "send the values first (null for a missing reading)"
             )
             self.refusals[column] = Refusal(reason, frozenset(new["time"][excess].tolist()))
-        return np.delete(new, excess)
+        return np.delete(new, excess).tobytes()
 
 
-def _newest_wins(old: Points, new: Points) -> Points:
-    both = np.frombuffer(old.tobytes() + new.tobytes(), POINT)
-    times = both["time"]
-    if not len(old) or not len(new) or times[len(old) - 1] < times[len(old)]:
-        return both
-    order = times.argsort(kind="stable")
-    in_order = times[order]
-    merged: Points = both.take(order[np.append(in_order[1:] != in_order[:-1], True)])
-    return merged
+def _newest_wins(old: bytes, new: bytes, capacity: int) -> Edit:
+    size = POINT.itemsize
+    cut = _count_before(old, time_at(new, 0)) * size
+    if cut < len(old):
+        both = _points(old[cut:] + new)
+        order = both["time"].argsort(kind="stable")
+        times, is_last = both["time"][order], np.ones(len(both), bool)
+        is_last[:-1] = times[1:] != times[:-1]
+        new = both.take(order[is_last]).data.tobytes()
+    return Edit((old[:cut] + new)[-capacity * size :], (len(old) - cut) // size, len(new) // size)
 
 
-def _in_use(texts: Iterable[str], points: Points) -> list[str]:
-    codes = set(points["value"].tolist()) if texts else set()
+def _points(packed: bytes) -> Points:
+    return np.frombuffer(packed, POINT)
+
+
+def _count_before(points: bytes, time: int) -> int:
+    return bisect_left(memoryview(points).cast("q")[::2], time)
+
+
+def _in_use(texts: Iterable[str], points: bytes) -> list[str]:
+    codes = set(_points(points)["value"].tolist()) if texts else set()
     return [text for text in sorted(texts) if category_code(text) in codes]

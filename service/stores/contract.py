@@ -64,12 +64,20 @@ class Found:
         return Found(some(self.ids), some(self.stamps), some(self.catalogs), columns, some(self.memos))
 
 
+class Edit(NamedTuple):
+    points: bytes
+    """The whole column, as it is to be."""
+    removed: int
+    added: int
+    """So many of the old column's newest points give way to so many of these. The others have not changed."""
+
+
 class Replacement(NamedTuple):
     series_id: str
     basis: Stored | None
     """What this was worked out from. If the series has changed since, nothing is replaced."""
     catalog: Catalog
-    columns: dict[str, bytes]
+    columns: dict[str, Edit]
 
 
 class Store(ABC):

@@ -13,6 +13,7 @@ import struct
 import zlib
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from typing import NamedTuple
 
 import orjson
 
@@ -71,17 +72,32 @@ def oldest_first(column: str, states: Sequence[bytes], rings: Sequence[bytes]) -
     return in_order
 
 
-def next_state(replacement: Replacement, revision: bytes, capacity: int) -> bytes:
+class RingWrite(NamedTuple):
+    column: str
+    ring_bytes: int
+    offset: int
+    points: bytes
+
+
+def next_state(replacement: Replacement, revision: bytes, capacity: int) -> tuple[bytes, list[RingWrite]]:
+    """With the writes that bring the rings up to it."""
     old = replacement.basis.stamp if replacement.basis else b""
-    entries = []
+    entries, writes = [], []
     for column in (VALUE, *replacement.catalog):
         token = column_token(column)
-        if points := replacement.columns.get(column):
-            newest = time_at(points, -1)
-            entries.append(_ENTRY.pack(token, newest, column_capacity(column, capacity), len(points) // _POINT_BYTES))
-        elif (at := old.find(token, _ENTRIES_AT)) > 0:
-            entries.append(old[at : at + _ENTRY.size])
-        else:
-            entries.append(_ENTRY.pack(token, 0, 0, 0))
+        at = old.find(token, _ENTRIES_AT)
+        entry = old[at : at + _ENTRY.size] if at > 0 else _ENTRY.pack(token, 0, 0, 0)
+        if edit := replacement.columns.get(column):
+            size, (_, _, old_size, written) = column_capacity(column, capacity), _ENTRY.unpack(entry)
+            first, points = 0, edit.points
+            if size == old_size and edit.added * _POINT_BYTES < len(points):
+                first, points = written - edit.removed, points[-edit.added * _POINT_BYTES :]
+            written = first + len(points) // _POINT_BYTES
+            entry = _ENTRY.pack(token, time_at(points, -1), size, min(written, size + written % size))
+            ring_bytes, offset = size * _POINT_BYTES, first % size * _POINT_BYTES
+            writes.append(RingWrite(column, ring_bytes, offset, points[: ring_bytes - offset]))
+            if wrapped := points[ring_bytes - offset :]:
+                writes.append(RingWrite(column, ring_bytes, 0, wrapped))
+        entries.append(entry)
     catalog = orjson.dumps(replacement.catalog) if replacement.catalog else b""
-    return b"".join([old[:REVISION_BYTES] or revision, revision, _COUNT.pack(len(entries)), *entries, catalog])
+    return b"".join([old[:REVISION_BYTES] or revision, revision, _COUNT.pack(len(entries)), *entries, catalog]), writes

@@ -7,7 +7,6 @@ from collections.abc import AsyncIterator, Sequence
 from itertools import chain
 from typing import Any
 
-from forecast_core.table import POINT
 from service.stores import redis_layout as layout
 from service.stores.contract import (
     MEMO_KEY_BYTES,
@@ -20,7 +19,6 @@ from service.stores.contract import (
     Run,
     Store,
     Stored,
-    column_capacity,
     new_revision,
     require_readable,
 )
@@ -82,12 +80,12 @@ class RedisStore(Store):
         ids, partitions = locate([replacement.series_id for replacement in replacements])
         for replacement, series_id, partition in zip(replacements, ids, partitions, strict=True):
             expected = replacement.basis.stamp if replacement.basis else b""
-            state = layout.next_state(replacement, revision, capacity)
+            state, writes = layout.next_state(replacement, revision, capacity)
             fields = [partition, _short(len(series_id)), series_id, _long(len(expected)), expected]
-            fields += (_long(len(state)), state, _short(len(replacement.columns)))
-            for column, points in replacement.columns.items():
-                name, size = column.encode(), column_capacity(column, capacity) * POINT.itemsize
-                fields += (_short(len(name)), name, _long(size), _long(len(points)), points)
+            fields += (_long(len(state)), state, _short(len(writes)))
+            for column, ring_bytes, offset, points in writes:
+                name = column.encode()
+                fields += (_short(len(name)), name, _long(ring_bytes), _long(offset), _long(len(points)), points)
             records.append(b"".join(fields))
 
         async def call(rows: Sequence[int]) -> list[bool]:

@@ -1,11 +1,12 @@
 """The embedded store's database file.
 
-Statements run on the event loop, and only the waits (for the write lock, for the disk) on a thread: SQLite lets
-go of the GIL at every row, so a thread that ran statements would queue behind the busy loop row after row.
+Statements run on the event loop, and only the wait for the disk on a thread: SQLite lets go of
+the GIL at every row, so a thread that ran statements would queue behind the busy loop row after row.
 """
 
 import asyncio
 import sqlite3
+import time
 from collections.abc import AsyncIterator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, contextmanager
@@ -19,14 +20,14 @@ _LOCK_WAIT_SECONDS = 3.0
 _SCHEMA = f"""
 BEGIN IMMEDIATE;
 CREATE TABLE IF NOT EXISTS settings (name TEXT PRIMARY KEY, value INTEGER NOT NULL);
-CREATE TABLE IF NOT EXISTS series (id BLOB PRIMARY KEY, stamp BLOB NOT NULL, catalog BLOB NOT NULL) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS series (id TEXT PRIMARY KEY, stamp BLOB NOT NULL, catalog BLOB) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS tails (
-    id BLOB, name TEXT, newest INTEGER NOT NULL, capacity INTEGER NOT NULL, points BLOB NOT NULL, PRIMARY KEY (id, name)
+    id TEXT, name TEXT, newest INTEGER NOT NULL, capacity INTEGER NOT NULL, points BLOB NOT NULL, PRIMARY KEY (id, name)
 ) WITHOUT ROWID;
-CREATE TABLE IF NOT EXISTS bodies (id BLOB, name TEXT, points BLOB NOT NULL, PRIMARY KEY (id, name));
-CREATE TABLE IF NOT EXISTS changed (id BLOB PRIMARY KEY) WITHOUT ROWID;
-CREATE TABLE IF NOT EXISTS memos (id BLOB PRIMARY KEY, memo BLOB NOT NULL);
-CREATE TABLE IF NOT EXISTS ranks (id BLOB, ranking TEXT, score REAL NOT NULL, PRIMARY KEY (id, ranking)) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS bodies (id TEXT, name TEXT, points BLOB NOT NULL, PRIMARY KEY (id, name));
+CREATE TABLE IF NOT EXISTS changed (id TEXT PRIMARY KEY) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS memos (id TEXT PRIMARY KEY, memo BLOB NOT NULL);
+CREATE TABLE IF NOT EXISTS ranks (id TEXT, ranking TEXT, score REAL NOT NULL, PRIMARY KEY (id, ranking)) WITHOUT ROWID;
 CREATE INDEX IF NOT EXISTS ranks_by_score ON ranks (ranking, score);
 PRAGMA user_version = {STORE_FORMAT};
 COMMIT;
@@ -46,6 +47,7 @@ class SqliteLink:
             if not found_format:
                 self._writer.execute("PRAGMA journal_mode = WAL")
                 self._writer.executescript(_SCHEMA)
+            self._writer.execute("PRAGMA busy_timeout = 0")
 
     async def close(self) -> None:
         async with self._lock:
@@ -69,7 +71,8 @@ class SqliteLink:
         async with self._lock:
             with self._reporting():
                 try:
-                    await self._wait_for(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}; BEGIN IMMEDIATE")
+                    self._writer.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
+                    await self._begin()
                     yield self._writer
                     await asyncio.wrap_future(self._thread.submit(self._writer.commit))
                 except BaseException:
@@ -77,8 +80,16 @@ class SqliteLink:
                     await asyncio.wrap_future(self._thread.submit(self._writer.rollback))
                     raise
 
-    async def _wait_for(self, script: str) -> None:
-        await asyncio.wrap_future(self._thread.submit(self._writer.executescript, script))
+    async def _begin(self) -> None:
+        """SQLite's own wait for another worker's lock sleeps ever longer, and so misses the gaps between its writes."""
+        deadline = time.monotonic() + _LOCK_WAIT_SECONDS
+        while not self._writer.in_transaction:
+            try:
+                self._writer.execute("BEGIN IMMEDIATE")
+            except sqlite3.OperationalError as error:
+                if not error.sqlite_errorname.startswith("SQLITE_BUSY") or time.monotonic() > deadline:
+                    raise
+                await asyncio.sleep(0.001)
 
     def _connect(self) -> sqlite3.Connection:
         connection = sqlite3.connect(self._path, _LOCK_WAIT_SECONDS, isolation_level=None, check_same_thread=False)

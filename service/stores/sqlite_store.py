@@ -2,7 +2,8 @@
 
 import asyncio
 import sqlite3
-from collections.abc import AsyncIterator, Collection, Sequence
+from collections.abc import AsyncIterator, Sequence
+from itertools import compress
 from typing import Any
 
 import orjson
@@ -12,6 +13,7 @@ from service.stores.contract import (
     MEMO_KEY_BYTES,
     REVISION_BYTES,
     VALUE,
+    Catalog,
     Found,
     MemoUpdate,
     Ranking,
@@ -27,7 +29,10 @@ from service.stores.sqlite_link import SqliteLink
 
 _ROWS_PER_QUERY = 1000
 _TAIL_BYTES = 16 * POINT.itemsize
-_NO_FEATURES = b"{}"
+_PUT_BODY = "INSERT INTO bodies VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET points = excluded.points"
+_PUT_TAIL = "REPLACE INTO tails VALUES (?, ?, ?, ?, ?)"
+
+_blob = bytearray  # sqlite3 binds it at once, where for bytes it first searches for an adapter
 
 
 class SqliteStore(Store):
@@ -62,82 +67,87 @@ class SqliteStore(Store):
         return refused, created
 
     async def replace(self, replacements: Sequence[Replacement], capacity: int) -> list[bool]:
-        revision, applied = new_revision(), []
         async with self._link.writing() as db:
-            stamps = _stamps(db, [replacement.series_id.encode() for replacement in replacements])
-            for series_id, basis, catalog, columns in replacements:
-                key = series_id.encode()
-                applied.append(stamps.get(key) == (basis.stamp if basis else None))
-                if applied[-1]:
-                    _touch(db, [(key, stamps.get(key), orjson.dumps(catalog))], revision, True)
-                    for column, points in columns.items():
-                        tail = key, column, time_at(points, -1), column_capacity(column, capacity), b""
-                        db.execute("REPLACE INTO tails VALUES (?, ?, ?, ?, ?)", tail)
-                        db.execute("REPLACE INTO bodies VALUES (?, ?, ?)", (key, column, points))
+            stamps = _stamps(db, [replacement.series_id for replacement in replacements])
+            applied = [stamps.get(key) == (basis.stamp if basis else None) for key, basis, _, _ in replacements]
+            due = list(compress(replacements, applied))
+            _create(db, [key for key, basis, _, _ in due if not basis])
+            recatalogued = (one for one in due if one.catalog != (one.basis.catalog if one.basis else {}))
+            catalogs = [(orjson.dumps(one.catalog), one.series_id) for one in recatalogued]
+            db.executemany("UPDATE series SET catalog = ? WHERE id = ?", catalogs)
+            edits = [(one.series_id, column, edit.points) for one in due for column, edit in one.columns.items()]
+            db.executemany(_PUT_BODY, edits)
+            tails = [
+                (key, name, time_at(points, -1), column_capacity(name, capacity), b"") for key, name, points in edits
+            ]
+            db.executemany(_PUT_TAIL, tails)
+            _touch(db, [one.series_id for one in due], for_sweep=True)
         return applied
 
     async def read(self, series_ids: Sequence[str], columns: Sequence[str]) -> Found:
-        keys = [series_id.encode() for series_id in series_ids]
         points: dict[str, Sequence[bytes]] = {}
         with self._link.reading() as db:
-            rows = _select(db, "SELECT id, stamp, catalog, memo FROM series LEFT JOIN memos USING (id)", keys)
-            query = "SELECT id, capacity, bodies.points, tails.points FROM tails LEFT JOIN bodies USING (id, name)"
+            query = "SELECT id, stamp, catalog, memo FROM series LEFT JOIN memos USING (id) WHERE id IN ({})"
+            known = {row[0]: row for row in _for_ids(db, query, series_ids)}
+            query = """SELECT id, capacity, bodies.points, tails.points FROM tails LEFT JOIN bodies USING (id, name)
+                WHERE name = ? AND id IN ({})"""
             for column in columns:
-                parts = _select(db, query, keys, "AND name = ?", column)
+                parts = _for_ids(db, query, series_ids, column)
                 held = {key: ((body or b"") + tail)[-size * POINT.itemsize :] for key, size, body, tail in parts}
-                points[column] = [held.get(key, b"") for key in keys]
-        known = {row[0]: row for row in rows}
-        rows = [known.get(key, (key, b"", _NO_FEATURES, None)) for key in keys]
-        catalogs = [orjson.loads(row[2]) for row in rows]
+                points[column] = [held.get(key, b"") for key in series_ids]
+        rows = [known.get(key, (key, b"", None, None)) for key in series_ids]
+        catalogs: list[Catalog] = [orjson.loads(row[2]) if row[2] else {} for row in rows]
         return Found(series_ids, [row[1] for row in rows], catalogs, points, [row[3] or b"" for row in rows])
 
     async def delete(self, series_id: str, basis: Stored) -> bool:
-        key = series_id.encode()
         async with self._link.writing() as db:
-            if _stamps(db, [key]).get(key) != basis.stamp:
+            if _stamps(db, [series_id]).get(series_id) != basis.stamp:
                 return False
             for table in ("series", "tails", "bodies", "changed", "memos", "ranks"):
-                db.execute(f"DELETE FROM {table} WHERE id = ?", [key])
+                db.execute(f"DELETE FROM {table} WHERE id = ?", [series_id])
             _add_to_count(db, -1)
         return True
 
     async def save_memos(self, updates: Sequence[MemoUpdate]) -> list[bool]:
-        keys = [update[0].encode() for update in updates]
-        query = f"SELECT id, stamp, substr(memo, 1, {MEMO_KEY_BYTES}) FROM series LEFT JOIN memos USING (id)"
+        query = f"""SELECT id, stamp, substr(memo, 1, {MEMO_KEY_BYTES}) FROM series LEFT JOIN memos USING (id)
+            WHERE id IN ({{}})"""
         saved, memos, ranks, overtaken = [], [], [], []
         async with self._link.writing(durable=False) as db:
-            found = {key: (stamp, memo_key or b"") for key, stamp, memo_key in _select(db, query, keys)}
-            for key, (_, memo, replaces, worst, anomalous) in zip(keys, updates, strict=True):
+            rows = _for_ids(db, query, [update[0] for update in updates])
+            found = {key: (stamp, memo_key or b"") for key, stamp, memo_key in rows}
+            for key, memo, replaces, worst, anomalous in updates:
                 stamp, memo_key = found.get(key, (b"", b""))
                 saved.append(stamp[:REVISION_BYTES] == memo[:REVISION_BYTES] and memo_key == replaces)
                 if saved[-1]:
                     found[key] = stamp, memo[:MEMO_KEY_BYTES]
-                    memos.append((key, memo))
-                    scores = ("worst", worst), ("anomalous", anomalous)
-                    ranks += [(key, ranking, score) for ranking, score in scores if score >= 0]
+                    memos.append((key, _blob(memo)))
+                    if worst >= 0:
+                        ranks.append((key, "worst", worst))
+                    if anomalous >= 0:
+                        ranks.append((key, "anomalous", anomalous))
                 elif memo_key:
-                    overtaken.append((key,))
-            db.executemany("INSERT OR IGNORE INTO changed VALUES (?)", overtaken)
+                    overtaken.append(key)
+            _mark_changed(db, overtaken)
             db.executemany("INSERT INTO memos VALUES (?, ?) ON CONFLICT DO UPDATE SET memo = excluded.memo", memos)
             db.executemany("REPLACE INTO ranks VALUES (?, ?, ?)", ranks)
         return saved
 
     async def claim_changed(self, at_a_time: int) -> AsyncIterator[list[str]]:
-        after = b""
+        after = ""
         query = "DELETE FROM changed WHERE id IN (SELECT id FROM changed WHERE id > ? ORDER BY id LIMIT ?) RETURNING id"
         while True:
             async with self._link.writing(durable=False) as db:
-                keys = sorted(key for (key,) in db.execute(query, (after, at_a_time)))
-            yield [key.decode() for key in keys]
-            if len(keys) < at_a_time:
+                ids = sorted(key for (key,) in db.execute(query, (after, at_a_time)))
+            yield ids
+            if len(ids) < at_a_time:
                 return
-            after = keys[-1]
+            after = ids[-1]
 
     async def list_series(self, prefix: str, after: str, limit: int) -> list[str]:
-        start = max(prefix.encode(), after.encode() + b"\0")
-        query = "SELECT id FROM series WHERE id >= ? AND id < ? ORDER BY id LIMIT ?"
+        query = "SELECT id FROM series WHERE id >= ? AND id < CAST(? AS TEXT) ORDER BY id LIMIT ?"
+        bounds = max(prefix, f"{after}\0"), prefix.encode() + b"\xff"
         with self._link.reading() as db:
-            return [key.decode() for (key,) in db.execute(query, (start, prefix.encode() + b"\xff", limit))]
+            return [key for (key,) in db.execute(query, (*bounds, limit))]
 
     async def count_series(self) -> int:
         with self._link.reading() as db:
@@ -146,70 +156,77 @@ class SqliteStore(Store):
     async def top(self, ranking: Ranking, limit: int) -> list[tuple[str, float]]:
         query = "SELECT id, score FROM ranks WHERE ranking = ? AND score > 0 ORDER BY score DESC LIMIT ?"
         with self._link.reading() as db:
-            return [(key.decode(), score) for key, score in db.execute(query, (ranking, limit))]
+            return db.execute(query, (ranking, limit)).fetchall()
 
 
 def _append(
     db: sqlite3.Connection, runs: Sequence[Run], capacity: int, room: int, for_sweep: bool
 ) -> tuple[list[int], int]:
-    keys = [run[0].encode() for run in runs]
-    series, tails = {}, {}
-    query = "SELECT id, stamp, catalog, name, newest, capacity, points FROM series JOIN tails USING (id)"
-    for key, stamp, catalog, name, *tail in _select(db, query, keys):
-        series[key], tails[key, name] = (key, stamp, catalog), tail
+    query = "SELECT id, name, newest, capacity, points FROM tails WHERE id IN ({})"
+    tails = {row[:2]: row[2:] for row in _for_ids(db, query, [run[0] for run in runs])}
+    with_tails = {key for key, _ in tails}
+    query = "SELECT id, catalog FROM series WHERE id IN ({})"
+    catalogs = dict(_for_ids(db, query, [run[0] for run in runs if run[3]]))
 
-    refused, created, touched, rows = [], 0, {}, []
-    for index, (key, (_, column, points, texts)) in enumerate(zip(keys, runs, strict=True)):
-        size, first, last = column_capacity(column, capacity), time_at(points, 0), time_at(points, -1)
+    refused, rows = [], []
+    created: list[str] = []
+    for index, (key, column, points, texts) in enumerate(runs):
+        size, first = column_capacity(column, capacity), time_at(points, 0)
+        last = time_at(points, -1) if len(points) > POINT.itemsize else first
         fits = len(points) <= size * POINT.itemsize
-        if key not in series and column == VALUE and fits and created < room:
-            series[key], tails[key, VALUE] = (key, None, _NO_FEATURES), [first - 1, size, b""]
-            created += 1
+        if key not in with_tails and column == VALUE and fits and len(created) < room:
+            tails[key, VALUE] = first - 1, size, b""
+            created.append(key)
         newest, tail_size, tail = tails.get((key, column), (0, 0, b""))
         fits = fits and tail_size == size and first > newest
         if fits and column != VALUE:
             is_ahead = last > tails.get((key, VALUE), [last])[0]
-            fits = not is_ahead and all(token.encode() in series[key][2] for token in texts.split())
+            fits = not is_ahead and all(token.encode() in catalogs[key] for token in texts.split())
         if not fits:
             refused.append(index)
             continue
         tail += points
         if len(tail) >= _TAIL_BYTES:
-            (body,) = db.execute("SELECT points FROM bodies WHERE id = ? AND name = ?", (key, column)).fetchone() or [
-                b""
-            ]
-            query = "INSERT INTO bodies VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET points = excluded.points"
-            db.execute(query, (key, column, (body + tail)[-size * POINT.itemsize :]))
+            body = db.execute("SELECT points FROM bodies WHERE id = ? AND name = ?", (key, column)).fetchone()
+            db.execute(_PUT_BODY, (key, column, (body[0] + tail if body else tail)[-size * POINT.itemsize :]))
             tail = b""
-        tails[key, column], touched[key] = [last, size, tail], series[key]
-        rows.append((key, column, last, size, tail))
-    db.executemany("REPLACE INTO tails VALUES (?, ?, ?, ?, ?)", rows)
-    _touch(db, touched.values(), new_revision(), for_sweep)
-    return refused, created
+        tails[key, column] = last, size, tail
+        rows.append((key, column, last, size, _blob(tail)))
+    db.executemany(_PUT_TAIL, rows)
+    _create(db, created)
+    _touch(db, [row[0] for row in rows], for_sweep)
+    return refused, len(created)
 
 
-def _touch(
-    db: sqlite3.Connection, series: Collection[tuple[bytes, bytes | None, bytes]], revision: bytes, for_sweep: bool
-) -> None:
-    """Gives each series (its id, its stamp unless it is new, its catalog) the revision."""
-    rows = [(key, (stamp or revision)[:REVISION_BYTES] + revision, catalog) for key, stamp, catalog in series]
-    db.executemany("REPLACE INTO series VALUES (?, ?, ?)", rows)
+def _create(db: sqlite3.Connection, ids: Sequence[str]) -> None:
+    if ids:
+        stamp = _blob(2 * new_revision())
+        db.executemany("INSERT INTO series VALUES (?, ?, NULL)", [(key, stamp) for key in ids])
+        _add_to_count(db, len(ids))
+
+
+def _touch(db: sqlite3.Connection, ids: Sequence[str], for_sweep: bool) -> None:
+    query = f"UPDATE series SET stamp = CAST(substr(stamp, 1, {REVISION_BYTES}) || ? AS BLOB) WHERE id IN ({{}})"
+    _for_ids(db, query, ids, new_revision())
     if for_sweep:
-        db.executemany("INSERT OR IGNORE INTO changed VALUES (?)", [row[:1] for row in rows])
-    if created := sum(stamp is None for _, stamp, _ in series):
-        _add_to_count(db, created)
+        _mark_changed(db, ids)
 
 
-def _select(db: sqlite3.Connection, query: str, keys: Sequence[bytes], also: str = "", *args: str) -> list[Any]:
+def _mark_changed(db: sqlite3.Connection, ids: Sequence[str]) -> None:
+    _for_ids(db, "INSERT OR IGNORE INTO changed SELECT id FROM series WHERE id IN ({})", ids)
+
+
+def _for_ids(db: sqlite3.Connection, query: str, ids: Sequence[str], *args: str | bytes) -> list[Any]:
+    """The ids go in the place of `{}`, after the other arguments."""
     rows = []
-    for first in range(0, len(keys), _ROWS_PER_QUERY):
-        some = keys[first : first + _ROWS_PER_QUERY]
-        rows += db.execute(f"{query} WHERE id IN ({'?,' * (len(some) - 1)}?) {also}", (*some, *args)).fetchall()
+    for first in range(0, len(ids), _ROWS_PER_QUERY):
+        some = ids[first : first + _ROWS_PER_QUERY]
+        rows += db.execute(query.format(",".join("?" * len(some))), (*args, *some)).fetchall()
     return rows
 
 
-def _stamps(db: sqlite3.Connection, keys: Sequence[bytes]) -> dict[bytes, bytes]:
-    return dict(_select(db, "SELECT id, stamp FROM series", keys))
+def _stamps(db: sqlite3.Connection, ids: Sequence[str]) -> dict[str, bytes]:
+    return dict(_for_ids(db, "SELECT id, stamp FROM series WHERE id IN ({})", ids))
 
 
 def _setting(db: sqlite3.Connection, name: str) -> int:

@@ -11,6 +11,7 @@ from harness.servers import RedisServer, Rollcast, redis_cluster
 from tests.series import HOUR, START, daily_wave, get, iso, observations, push
 
 IDS = ["a/b", "a b", "a%2Fb", "a+b", "{x}y", "{x}z", 'cpu{host="a"}', "温度", "007", "7", "<script>", "a\nb", "é" * 256]
+IDS += ["a\0b", "a\0c", "1e3", "1000"]
 
 
 @pytest.fixture(scope="module", params=["embedded", "redis", pytest.param("cluster", marks=pytest.mark.slow)])
@@ -59,6 +60,15 @@ def test_any_order_repetition_or_batching_gives_the_same_buffer(service, seed):
     if seed >= 4:
         expected |= {"n": [-n for _, n in newest], "kind": [f"k{n % 3}" for _, n in newest]}
     assert buffer(service, name) == expected
+
+
+def test_late_points_and_corrections_land_rightly_at_every_place_in_a_ring(service):
+    rng, held = np.random.default_rng(0), {}
+    for arrival, newest in enumerate(range(400, 2600, 14)):
+        steps = {*range(newest - 14 if held else 0, newest, 2), *(newest - rng.integers(1, rng.choice([9, 700]), 3))}
+        held |= dict.fromkeys(steps, arrival)
+        push(service, [{"series_id": "late", "timestamp": START + int(n) * HOUR, "value": arrival} for n in steps])
+        assert buffer(service, "late")["value"] == [held[step] for step in sorted(held)[-500:]]
 
 
 def test_features_sent_ahead_evict_no_history_and_have_a_limit(service):
