@@ -45,7 +45,8 @@ def infer_shared_step(all_times: Sequence[Ints], zone: str) -> Step | None:
 
 def typical_spacing(times: Ints) -> int:
     """The usual distance between two or more ascending instants, rid of jitter."""
-    gaps = np.sort(np.diff(times))
+    gaps = times[1:] - times[:-1]
+    gaps.sort()
     median = int(gaps[(len(gaps) - 1) // 2])
     if gaps[0] == gaps[-1] and len(gaps) > 2:
         return median

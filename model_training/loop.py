@@ -3,6 +3,8 @@
 import copy
 import logging
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from statistics import fmean
 from time import monotonic
 from typing import Never
@@ -44,7 +46,7 @@ def fit(
     loop = _Loop(network, train, validation, config)
     if bookmark and (saved := bookmark.load()):
         loop.resume(*saved)
-    with progress_bar("training", "{elapsed}<{remaining}", loop.done, 1.0, quiet=quiet) as bar:
+    with _threads_for(network), progress_bar("training", "{elapsed}<{remaining}", loop.done, 1.0, quiet=quiet) as bar:
         while not loop.history.ending:
             loop.advance(bar)
             if bookmark:
@@ -59,6 +61,16 @@ def fit(
     with torch.no_grad():
         network.eval().calibrate(loop.validation)
     return loop.history
+
+
+@contextmanager
+def _threads_for(network: Network) -> Iterator[None]:
+    usual = torch.get_num_threads()
+    torch.set_num_threads(1 if network.is_light else usual)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(usual)
 
 
 class _Loop:

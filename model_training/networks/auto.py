@@ -27,6 +27,7 @@ _SHIFTED_SHARE = 0.1
 _GLITCH_SHARE = 0.01
 _WIDTH = 128
 _STEP_WIDTH = 4
+_LIGHT_OUTPUTS = 48
 _NEW_LAYERS_GAIN = 3.0
 """They start from nothing, so they should learn faster than the prior."""
 
@@ -59,6 +60,10 @@ class Auto(Network):
         # At zero, so that training starts from the prior's own forecast.
         for weights in (self.to_head.weight, *self.corrections.parameters()):
             nn.init.zeros_(weights)
+
+    @property
+    def is_light(self) -> bool:
+        return self.leads * len(self.spec.targets) <= _LIGHT_OUTPUTS
 
     def forward(self, history: Tensor, coverage: Tensor, calendar: Tensor, covariates: Tensor) -> Tensor:
         rows = history.flatten(0, 1)

@@ -30,6 +30,11 @@ class Network(nn.Module):
         super().__init__()
         self.spec = spec
 
+    @property
+    def is_light(self) -> bool:
+        """Whether its operations end sooner than a second thread wakes."""
+        return False
+
     def forward(self, history: Tensor, coverage: Tensor, calendar: Tensor, covariates: Tensor) -> Tensor:
         raise NotImplementedError
 

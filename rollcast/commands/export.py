@@ -1,3 +1,4 @@
+import gc
 import re
 from argparse import Namespace
 from pathlib import Path
@@ -16,6 +17,7 @@ _HUB_NAME = re.compile(r"\w[\w.-]*/[\w.-]*chronos[\w.-]*", re.IGNORECASE)
 
 
 def run(args: Namespace) -> None:
+    gc.set_threshold(100_000)  # tracing makes millions of objects, and keeps most
     require_free_or_ours(args.out, MANIFEST_FILE, "bundle")
     manifest = export(_load(args.source), args.out)
     print(parity_table(manifest) if manifest.graphs else "This run is the baseline, so the bundle holds no graph.")
