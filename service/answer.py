@@ -23,6 +23,10 @@ class Answer:
     def heading(self) -> "Heading":
         return read_heading(self.lines.partition(b"\n")[0])
 
+    @property
+    def first_table(self) -> Any:
+        return orjson.loads(self.lines.split(b"\n")[1])
+
 
 Result: TypeAlias = Answer | RollcastError
 

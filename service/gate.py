@@ -1,37 +1,27 @@
 """What every request passes: access, limits, error replies and timing. Lean routes end here; FastAPI gets the rest."""
 
 import asyncio
-import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from time import perf_counter
-from typing import TypeAlias
 
-import orjson
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from forecast_core.errors import RollcastError
 from forecast_core.wire import MAX_BODY_BYTES
 from service.access import Access, Headers
-from service.errors import TooLargeError, UnavailableError, headers_of, status_of
+from service.bodies import read_body, send_response, too_large
+from service.errors import UnavailableError
 from service.lean import Call, LeanRoute
-from service.outcome import Outcome
+from service.outcome import JSON_HEADERS, Outcome, Response, refusal
 from service.state import Service
-
-log = logging.getLogger(__name__)
-
-Header: TypeAlias = tuple[bytes, bytes]
-Response: TypeAlias = tuple[int, tuple[Header, ...], bytes]
-"""A status, the headers but for the length, and a body."""
 
 _PUBLIC_PATHS = frozenset({"/", "/healthz", "/readyz", "/docs", "/openapi.json"})
 _PUBLIC_PREFIX = "/static/"
 # An operator most needs these when the service is overloaded.
 _ALWAYS_ADMITTED = frozenset({"/healthz", "/readyz", "/metrics"})
 _MAX_BYTES_IN_PROGRESS = 2 * MAX_BODY_BYTES
-_UPLOAD_SECONDS = 60
 _CHUNKED_GUESS = 2**18
-_JSON = ((b"content-type", b"application/json"),)
 
 
 @dataclass(slots=True)
@@ -66,7 +56,7 @@ class Gate:
         if route := self.lean_route(scope["method"], path):
             answered: asyncio.Queue[Response] = asyncio.Queue()
             self.answer(service, route, path, scope["query_string"], headers, receive, answered.put_nowait)
-            await _send(send, await answered.get())
+            await send_response(send, await answered.get())
         else:
             await self._pass_on(service, headers, scope, receive, send)
         return None
@@ -102,9 +92,9 @@ class Gate:
 
     def _follow(self, visit: _Visit, outcome: Outcome) -> None:
         if isinstance(outcome, tuple):
-            response: Response = outcome[0], _JSON if outcome[1] else (), outcome[1]
+            response: Response = outcome[0], JSON_HEADERS if outcome[1] else (), outcome[1]
         elif isinstance(outcome, BaseException):
-            response = _refusal(outcome)
+            response = refusal(outcome)
         else:
             pending = outcome if isinstance(outcome, asyncio.Future) else asyncio.ensure_future(outcome)
             self._awaited[pending] = visit
@@ -134,7 +124,7 @@ class Gate:
                 self._admit(service)
             await self._app(scope, receive, watch)
         except RollcastError as error:
-            await _send(watch, _refusal(error))
+            await send_response(watch, refusal(error))
         finally:
             self._requests -= 1
             service.metrics.request(*_label(scope), status)(perf_counter() - started)
@@ -148,51 +138,16 @@ class Gate:
     def _reserve(self, headers: Headers) -> int:
         size = int(headers.get(b"content-length", _CHUNKED_GUESS))
         if size > MAX_BODY_BYTES:
-            raise _too_large()
+            raise too_large()
         if self._bytes + size > _MAX_BYTES_IN_PROGRESS:
             raise _overloaded()
         self._bytes += size
         return size
 
 
-def _refusal(error: BaseException) -> Response:
-    if not isinstance(error, RollcastError):
-        log.error("a request failed", exc_info=error)
-        return 500, _JSON, orjson.dumps({"detail": "the request failed: the service's log has the cause"})
-    headers = ((name.encode(), value.encode()) for name, value in headers_of(error).items())
-    return status_of(error), (*_JSON, *headers), orjson.dumps({"detail": str(error)})
-
-
-async def _send(send: Send, response: Response) -> None:
-    status, headers, body = response
-    length = [(b"content-length", b"%d" % len(body))] if body else []
-    await send({"type": "http.response.start", "status": status, "headers": [*headers, *length]})
-    await send({"type": "http.response.body", "body": body})
-
-
 async def _upload(service: Service, route: LeanRoute, call: Call, receive: Receive) -> Outcome:
-    call.body = await _read(receive)
+    call.body = await read_body(receive)
     return await route.handle(service, call)
-
-
-async def _read(receive: Receive) -> bytes:
-    message = await receive()
-    body: bytes = message.get("body", b"")
-    if message.get("more_body"):
-        whole = bytearray(body)
-        try:
-            async with asyncio.timeout(_UPLOAD_SECONDS):
-                while message.get("more_body") and len(whole) <= MAX_BODY_BYTES:
-                    message = await receive()
-                    whole += message.get("body", b"")
-        except TimeoutError:
-            raise RollcastError(f"the body took over {_UPLOAD_SECONDS} s to arrive: send smaller ones") from None
-        body = bytes(whole)
-    if len(body) > MAX_BODY_BYTES:
-        raise _too_large()
-    if message["type"] == "http.disconnect":
-        raise RollcastError("the caller hung up before the end of the body")
-    return body
 
 
 def _label(scope: Scope) -> tuple[str, str]:
@@ -205,7 +160,3 @@ def _label(scope: Scope) -> tuple[str, str]:
 
 def _overloaded() -> UnavailableError:
     return UnavailableError("the service is overloaded: try again shortly, or add workers or replicas")
-
-
-def _too_large() -> TooLargeError:
-    return TooLargeError(f"a body may hold at most {MAX_BODY_BYTES // 2**20} MiB: split the request")

@@ -12,8 +12,9 @@ from urllib.parse import unquote
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
 from service.access import Headers
-from service.gate import Gate, Header, Response
+from service.gate import Gate
 from service.lean import LeanRoute
+from service.outcome import Header, Response
 
 _LARGEST_BODY = 2**16
 _UNUSUAL_HEADERS = frozenset((b"transfer-encoding", b"expect", b"upgrade"))

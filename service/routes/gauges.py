@@ -3,7 +3,6 @@
 from typing import Annotated
 
 import numpy as np
-import orjson
 from fastapi import APIRouter, Query, Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from prometheus_client.core import GaugeMetricFamily, Metric
@@ -42,10 +41,7 @@ class _Gauges(Collector):
                 self._available.add_metric([series_id, name], 0)
             return
         leads, origin, *_ = result.heading
-        table, instants = (
-            orjson.loads(result.lines.split(b"\n")[1]),
-            timeline(leads, result.model.zone, origin).view(np.int64),
-        )
+        table, instants = result.first_table, timeline(leads, result.model.zone, origin).view(np.int64)
         step, ahead = leads.step, instants[1:] - instants[0]
         self._as_of.add_metric([series_id], instants[0] / SECOND)
         for name, span in (self._spans or {str(Step(step.count * leads.last, step.unit)): ahead[-1]}).items():

@@ -11,13 +11,16 @@ from pydantic import BaseModel
 from forecast_core.clock import to_datetime
 from forecast_core.errors import RollcastError
 from service.answer import Answer
-from service.memo import card_in
+from service.memo import cached_answer, card_in
 from service.routes.dependencies import Running
 from service.routes.series import NamedSeries
 from service.scorecards import ANOMALY_DISTANCE, Scorecards
+from service.state import Service
 from service.stores.contract import Ranking
 
 router = APIRouter(tags=["scores"])
+
+_SAVES_TRIED = 3
 
 
 class Expected(BaseModel):
@@ -64,11 +67,8 @@ async def get_scores(service: Running, series_id: NamedSeries) -> Scores:
     """The errors of the forecasts that had been issued for the actuals since received."""
     if not service.settings.scoring:
         raise RollcastError("scoring is switched off: start the service without --no-scoring")
-    answer = (await service.batcher.forecast([series_id]))[series_id]
-    if not isinstance(answer, Answer):
-        raise answer
-    await service.keeper.flush()
-    [memo], leads = (await service.store.read([series_id], ())).memos, answer.heading.leads
+    answer, memo = await _scored(service, series_id)
+    leads = answer.heading.leads
     cards = Scorecards([card_in(memo)], leads)
     [card], expected = cards.cards, None
     (scored, in_band, error, naive_error), (low, median, high) = card["sums"].tolist(), card["expected"].tolist()
@@ -87,3 +87,16 @@ async def get_scores(service: Running, series_id: NamedSeries) -> Scores:
         anomalous=bool(card["distance"] > ANOMALY_DISTANCE),
         expected=expected,
     )
+
+
+async def _scored(service: Service, series_id: str) -> tuple[Answer, bytes]:
+    """The current forecast and its memo. Saving that fails when an earlier forecast's memo gets in first."""
+    for _ in range(_SAVES_TRIED):
+        result = (await service.batcher.forecast([series_id]))[series_id]
+        if not isinstance(result, Answer):
+            raise result
+        await service.keeper.flush()
+        answer, found = result, await service.store.read([series_id], ())
+        if cached_answer(answer.model, found.stamps[0], found.memos[0]):
+            break
+    return answer, found.memos[0]

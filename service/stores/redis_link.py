@@ -18,8 +18,8 @@ from redis.exceptions import NoScriptError, RedisClusterException, RedisError
 
 from forecast_core.errors import RollcastError
 from service.errors import UnavailableError
+from service.stores.redis_connections import RedisConnections
 from service.stores.redis_layout import PARTITIONS
-from service.stores.redis_server import RedisServer
 
 Result = TypeVar("Result")
 
@@ -30,7 +30,7 @@ _FAILURES = (RedisError, RedisClusterException, OSError)
 
 
 class RedisLink:
-    def __init__(self, client: RedisServer | RedisCluster, address: str) -> None:
+    def __init__(self, client: RedisConnections | RedisCluster, address: str) -> None:
         self._client, self.address = client, address
         self._slots_are_stale = False
 
@@ -41,7 +41,7 @@ class RedisLink:
         try:
             parts = urlsplit(url)
             address = f"Redis at {parts.hostname or parts.path}:{parts.port or 6379}"
-            link = cls(RedisServer(ConnectionPool.from_url(url, socket_read_size=2**20, **options)), address)
+            link = cls(RedisConnections(ConnectionPool.from_url(url, socket_read_size=2**20, **options)), address)
         except (ValueError, TypeError):  # its message may quote the password
             raise RollcastError(
                 "cannot read the Redis URL: write it like redis://:password@host:6379/0, or rediss:// for TLS, "

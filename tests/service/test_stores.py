@@ -91,6 +91,23 @@ def test_odd_ids_stay_unchanged_and_distinct(service):
         assert service.http.delete(f"/observations/{quote(name, safe='')}").json() == {"deleted": name}
 
 
+def test_unlike_series_in_one_batch_each_get_the_forecast_they_get_alone(service):
+    kinds = {
+        "slow": observations("slow", daily_wave(40), step=24 * HOUR),
+        "usual": observations("usual", daily_wave(200)),
+        "empty": [{"series_id": "empty", "timestamp": START, "value": None}],
+        "short": observations("short", [3, 4]),
+        "high": observations("high", 1000 + daily_wave(200)),
+    }
+    together = push(service, [point for points in kinds.values() for point in points], forecast="true")
+    assert [error["series_id"] for error in together["errors"]] == ["empty"]
+    assert [one["series_id"] for one in together["forecasts"]] == ["slow", "usual", "short", "high"]
+    for one in together["forecasts"]:
+        alone = get(service, "forecast", one["series_id"], quantiles="0.9")  # which no cache holds
+        assert one.pop("forecast")["p90"] == pytest.approx(alone.pop("forecast")["p90"], abs=0.01)
+        assert one == alone
+
+
 def test_a_forecast_read_right_after_a_write_includes_it(service):
     for point in observations("fresh", daily_wave(60)):
         push(service, point)
