@@ -74,6 +74,7 @@ class ShortcutProtocol(HttpToolsProtocol):
     def connection_lost(self, exc: Exception | None) -> None:
         self._watchdog.cancel()
         super().connection_lost(exc)
+        self.cycle = None  # which points back here, and would keep its body until a collection
 
     def _watch(self) -> None:
         """Closes a connection that stays idle from one look to the next, which spares each request a timer."""
