@@ -95,8 +95,10 @@ class Keeper:
             update = scorecards.update(forecasts, _is_filling_a_step(newest_points, leads.step))
             cards = scorecards.pack()
         replaced = [memo[:MEMO_KEY_BYTES] for memo in old_memos]
+        memos = make_memos(model, stamps, cards, lines)
+        lasting = [len(memos[0]) - len(lines[0])] * len(ids)
         ranks = update.worst.tolist(), update.anomalous.tolist()
-        return list(zip(ids, make_memos(model, stamps, cards, lines), replaced, *ranks, strict=True)), update.added
+        return list(zip(ids, memos, lasting, replaced, *ranks, strict=True)), update.added
 
 
 def _is_filling_a_step(newest_points: Sequence[bytes], step: Step) -> Mask:

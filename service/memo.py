@@ -1,6 +1,8 @@
 """A memo: a series' cached answer and its scorecard, under a key that says what they were computed from.
 
 key | layout, the card's size | the card | the answer's lines
+
+After a restart of the store, the lines may be missing.
 """
 
 import struct
@@ -29,7 +31,8 @@ def cached_answer(model: ServedModel, stamp: bytes, memo: bytes) -> Answer | Non
     if not memo.startswith(stamp[:STAMP_BYTES] + model.tag):
         return None
     layout, card_size = _HEAD.unpack_from(memo, MEMO_KEY_BYTES)
-    return Answer(model, memo[_CARD_AT + card_size :]) if layout == _LAYOUT else None
+    lines = memo[_CARD_AT + card_size :]
+    return Answer(model, lines) if lines and layout == _LAYOUT else None
 
 
 def card_in(memo: bytes) -> bytes:

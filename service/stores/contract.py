@@ -26,9 +26,10 @@ Ranking: TypeAlias = Literal["worst", "anomalous"]
 
 Run: TypeAlias = tuple[str, str, bytes, str]
 """A series, a column, ascending packed points, and the tokens of the texts among them, joined by spaces."""
-MemoUpdate: TypeAlias = tuple[str, bytes, bytes, float, float]
-"""A series; its memo, whose key starts with the stamp it was computed from; the key of the memo it follows, or
-nothing; and its places among the worst and the anomalous. NaN leaves a place as it is, and zero gives it up."""
+MemoUpdate: TypeAlias = tuple[str, bytes, int, bytes, float, float]
+"""A series; its memo, whose key starts with the stamp it was computed from; how many of the memo's first bytes are
+worth keeping through a restart; the key of the memo it follows, or nothing; and its places among the worst and the
+anomalous. NaN leaves a place as it is, and zero gives it up."""
 
 
 class Stored(NamedTuple):

@@ -30,7 +30,7 @@ _RUNS_PER_CALL = 2500
 _SERIES_PER_CALL = 256
 
 _short, _long = struct.Struct("<H").pack, struct.Struct("<I").pack
-_memo_head = struct.Struct(f"<dd{MEMO_KEY_BYTES}sH").pack
+_memo_head = struct.Struct(f"<Idd{MEMO_KEY_BYTES}sH").pack
 
 
 class RedisStore(Store):
@@ -119,8 +119,8 @@ class RedisStore(Store):
         async def call(rows: Sequence[int]) -> list[bool]:
             fields: list[bytes] = []
             for row in rows:
-                _, _, replaces, worst, anomalous = updates[row]
-                fields += (partitions[row], _memo_head(worst, anomalous, replaces, len(ids[row])), ids[row])
+                _, _, lasting, replaces, worst, anomalous = updates[row]
+                fields += (partitions[row], _memo_head(lasting, worst, anomalous, replaces, len(ids[row])), ids[row])
             # Lua hashes every string that it makes, so the memos go apart and are never cut out of a longer one.
             memos = [updates[row][1] for row in rows]
             return list(map(bool, await self._link.run("save_memos", partitions[rows[0]], b"".join(fields), *memos)))

@@ -115,7 +115,7 @@ class SqliteStore(Store):
         async with self._link.writing(durable=False) as db:
             rows = _for_ids(db, query, [update[0] for update in updates])
             found = {key: (stamp, memo_key or b"") for key, stamp, memo_key in rows}
-            for key, memo, replaces, worst, anomalous in updates:
+            for key, memo, _, replaces, worst, anomalous in updates:
                 stamp, memo_key = found.get(key, (b"", b""))
                 saved.append(stamp[:REVISION_BYTES] == memo[:REVISION_BYTES] and memo_key == replaces)
                 if saved[-1]:

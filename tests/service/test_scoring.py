@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from harness.processes import wait_for
-from harness.servers import RedisServer, Rollcast
+from harness.servers import FSYNC_ALWAYS, RedisServer, Rollcast
 from tests.series import HOUR, START, daily_wave, get, iso, observations, push
 
 HORIZON, SEASON, HISTORY = 6, 24, 200
@@ -172,6 +172,21 @@ def test_the_sweep_scores_series_that_nobody_asks_about_once_across_replicas(ser
     wait_for(lambda: total("scored_steps_total") >= 3 * len(ids))
     assert {get(replica, "scores", name)["scored"] for replica in replicas for name in ids} == {3}
     assert total("scored_steps_total") == 3 * len(ids)
+
+
+def test_scores_outlast_a_restart_of_redis_and_the_forecast_is_computed_again(serve, tmp_path):
+    with RedisServer(tmp_path / "logged", *FSYNC_ALWAYS) as redis:
+        service, values = serve("--redis", redis.url), daily_wave(HISTORY + 4)
+        send(service, "a", values[:HISTORY], 0)
+        forecast = send(service, "a", values[HISTORY:], HISTORY)
+        scores, computed = get(service, "scores", "a"), service.metric("forecasts_total")
+        redis.kill()
+        redis.start()
+        wait_for(service.is_ready)
+        assert get(service, "forecast", "a")["forecast"] == forecast
+        assert service.metric("forecasts_total") > computed
+        assert get(service, "scores", "a") == scores
+        assert scores["scored"] == 4
 
 
 def test_a_step_of_finer_points_is_scored_once_it_is_whole(serve):

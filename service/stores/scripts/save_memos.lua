@@ -10,8 +10,8 @@ end
 
 redis.set_repl(redis.REPL_NONE)
 for index = 2, #ARGV do
-  local memo, partition, worst, anomalous, replaces, id, saved = ARGV[index]
-  partition, worst, anomalous, replaces, id, at = read('<c7ddc32Hc0', heads, at)
+  local memo, partition, lasting, worst, anomalous, replaces, id, saved = ARGV[index]
+  partition, lasting, worst, anomalous, replaces, id, at = read('<c7I4ddc32Hc0', heads, at)
   local memo_key = partition .. 'm' .. id
   local found = call('GETRANGE', memo_key, '0', '31')
   if found == '' and replaces == NO_MEMO then
@@ -20,15 +20,15 @@ for index = 2, #ARGV do
     saved = found == replaces -- a delete takes the memo too, so this shows that the series is still there
   end
   if saved then
-    -- A memo is many times the size of a point, so it is logged only when a ranking changes.
-    local is_logged = worst >= 0 or anomalous >= 0
-    if is_logged then redis.set_repl(redis.REPL_ALL) end
-    call('SET', memo_key, memo)
-    if is_logged then
+    -- A memo is many times the size of a point, so only its start is logged, and only when a ranking changes.
+    if worst >= 0 or anomalous >= 0 then
+      redis.set_repl(redis.REPL_ALL)
+      call('SET', memo_key, sub(memo, 1, lasting))
       rank(partition .. 'worst', id, worst)
       rank(partition .. 'anomalous', id, anomalous)
       redis.set_repl(redis.REPL_NONE)
     end
+    call('SET', memo_key, memo)
   elseif found ~= '' then
     call('SADD', partition .. 'changed', id)
   end
