@@ -35,7 +35,7 @@ class Batcher:
         self._pipeline.close()
 
     async def cached(self, series_ids: Sequence[str], wishes: Sequence[Wish]) -> list[Result | None]:
-        """None where there is no current forecast. The wishes are for the usual levels."""
+        """None where there is no current forecast. Every wish must be one that `may_be_cached`."""
         found, route = await self._store.read(series_ids, ()), self._registry.lineup.route
         return [
             cached_answer(wish.model or route(series_id), stamp, memo) if stamp else unknown_series(series_id)
@@ -57,7 +57,7 @@ class Batcher:
         self, series_ids: Sequence[str], wish: Wish = USUAL, just_written: bool = False
     ) -> AsyncIterator[tuple[Sequence[str], dict[str, Result]]]:
         """A batch at a time and in order, with two under way, so that other requests get their turns in between."""
-        work = self.compute if just_written or wish.levels != USUAL.levels else self.forecast
+        work = self.compute if just_written or not wish.may_be_cached else self.forecast
         chunks = [series_ids[at : at + self.batch_size] for at in range(0, len(series_ids), self.batch_size)]
         under_way: list[asyncio.Future[dict[str, Result]]] = []
         try:

@@ -9,7 +9,7 @@ from service.answer import Answer, Result
 from service.batcher import Batcher
 from service.coalescer import Coalescer
 from service.outcome import Outcome
-from service.pipeline import USUAL, Wish
+from service.pipeline import Wish
 from service.query import Query
 from service.replies import forecast_json
 
@@ -25,7 +25,7 @@ class Lookups:
 
     def answer(self, series_id: str, query: Query, wish: Wish) -> Awaitable[Outcome]:
         ask = series_id, query, wish
-        return self._coalescer.submit(ask) if wish.levels == USUAL.levels else self._compute(ask)
+        return self._coalescer.submit(ask) if wish.may_be_cached else self._compute(ask)
 
     async def _look_up(self, asks: list[_Ask]) -> list[Outcome]:
         series_ids, _, wishes = zip(*asks, strict=True)

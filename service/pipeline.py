@@ -29,6 +29,10 @@ class Wish(NamedTuple):
     model: ServedModel | None = None
     levels: tuple[float, ...] = BAND
 
+    @property
+    def may_be_cached(self) -> bool:
+        return self.levels == BAND
+
 
 USUAL = Wish()
 
@@ -50,7 +54,7 @@ class Pipeline:
 
     async def answer(self, found: Found, routed: ServedModel, source: str, wish: Wish = USUAL) -> dict[str, Result]:
         """Computes what is not cached. A series' usual forecast is then scored and cached."""
-        model, may_be_cached = wish.model or routed, wish.levels == BAND
+        model, may_be_cached = wish.model or routed, wish.may_be_cached
         results: dict[str, Result] = {}
         for series_id, stamp, memo in zip(found.ids, found.stamps, found.memos, strict=True):
             if not stamp:
