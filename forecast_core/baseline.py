@@ -4,13 +4,16 @@ A rule is a season's profile (or none), moved by the series' latest distance fro
 one is clear.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
 
 from forecast_core.arrays import Floats32, Ints
-from forecast_core.spec import LEVELS, ModelSpec
+from forecast_core.changes import count_by_row
+from forecast_core.file_options import SeriesKind
+from forecast_core.spec import LEVELS, MEDIAN, ModelSpec
 from forecast_core.windows import Inputs
 
 # A logistic distribution's quantiles, in mean absolute errors. At 10 and 90% normal and Laplace errors agree.
@@ -24,6 +27,8 @@ _TESTED_LEADS = (1, 3, 10, 30, 100)
 _TESTED_STEPS = 168
 _DECISIVENESS = 9
 """A rule's weight is its error to the minus this."""
+_RESTING_SHARE = 0.3
+_FEWEST_STEPS_FOR_SHARES = 12
 
 
 @dataclass(frozen=True)
@@ -31,6 +36,8 @@ class Baseline:
     """A `Predictor`."""
 
     spec: ModelSpec
+    kinds: Sequence[SeriesKind] = ()
+    """Of each row of the inputs that it will be given."""
 
     def __call__(self, inputs: Inputs) -> Floats32:
         spec = self.spec
@@ -49,8 +56,36 @@ class Baseline:
         weights = ((errors.min(axis=0) + 1e-9) / (errors + 1e-9)) ** _DECISIVENESS
         weights /= weights.sum(axis=0)
         median = (weights * forecasts).sum(axis=0) + slope * np.arange(1, spec.horizon + 1, dtype=np.float32)
-        quantiles: Floats32 = median[:, None] + _SPREADS[:, None] * (weights * errors).sum(axis=0)[:, None]
+        error = (weights * errors).sum(axis=0)
+        quantiles: Floats32 = median[:, None] + _SPREADS[:, None] * error[:, None]
+        recent = history[:, -_TESTED_STEPS:]
+        resting = count_by_row(recent == history.min(axis=1, keepdims=True))
+        for row in (resting >= _RESTING_SHARE * recent.shape[1]).nonzero()[0].tolist():
+            is_state = bool(self.kinds) and self.kinds[row] == "state"
+            _prefer_plain_shares(quantiles[row], error[row], history[row, -steps[row] :], is_state)
         return quantiles.reshape(*inputs.coverage.shape, len(LEVELS), spec.horizon)
+
+
+def _prefer_plain_shares(quantiles: Floats32, error: Floats32, history: Floats32, is_state: bool) -> None:
+    """Gives a series that mostly rests, as a slow seller does, its own quantiles wherever no rule beats them."""
+    ranked = np.sort(history)
+    is_resting = history == ranked[0]
+    by_chance = 2 * is_resting.mean() * np.count_nonzero(~is_resting)
+    # Long spells, such as a turbine's calms, say more about the next steps than their share does.
+    has_spells = np.count_nonzero(is_resting[1:] != is_resting[:-1]) < by_chance / 2
+    if len(history) < _FEWEST_STEPS_FOR_SHARES or (has_spells and not is_state):
+        return
+    shares = ranked[(np.array(LEVELS) * len(ranked)).astype(np.int64)]
+    is_better = np.abs(history[-_TESTED_STEPS:] - shares[MEDIAN]).mean() < error
+    # Just below the floor, which then makes it exact.
+    shares[shares == ranked[0]] -= 1e-4
+    if is_state:  # its steps are means over time, and so is its forecast
+        shares[MEDIAN] = history.mean()
+        shares[:MEDIAN], shares[MEDIAN:] = (
+            shares[:MEDIAN].clip(max=shares[MEDIAN]),
+            shares[MEDIAN:].clip(min=shares[MEDIAN]),
+        )
+    quantiles[:, is_better] = shares[:, None]
 
 
 def _try_profile(history: Floats32, steps: Ints, season: int, cycles: int, horizon: int) -> tuple[Floats32, Floats32]:

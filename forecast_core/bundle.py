@@ -14,6 +14,8 @@ from forecast_core.forecaster import ModelForecaster
 from forecast_core.manifest import MEAN_LIMITS, Manifest, Precision, graph_file, probes_file, read_manifest
 from forecast_core.padding import PADDED_SIZES
 from forecast_core.runtime import Device, DeviceUnavailableError, is_installed, open_graph
+from forecast_core.series_options import SeriesOptions
+from forecast_core.steps import Step
 from forecast_core.windows import Inputs, Predictor
 
 log = logging.getLogger(__name__)
@@ -32,11 +34,24 @@ class Bundle:
     precision: Precision | None
     """None where the baseline stands in for a model."""
 
-    def in_zone(self, zone: str | None) -> ModelForecaster:
+    def under(self, options: SeriesOptions) -> ModelForecaster:
+        """The model with a route's or a command's options, where it has a step of its own."""
+        spec = self.forecaster.spec
+        if options.step and Step.parse(options.step) != spec.step:
+            raise RollcastError(f"model {self.name} has steps of {spec.step}, not {options.step}: leave step out")
+        changes = options.spec_fields | ({"zone": options.timezone} if options.timezone else {})
+        if options.kind and not options.aggregate and options.kind != spec.kind:
+            changes["aggregate"] = None
+        reach = spec.step.steps_in(options.horizon) if options.horizon else None
+        if reach is not None and not spec.first_lead <= reach <= spec.horizon:
+            raise RollcastError(
+                f"horizon {reach} is beyond the reach of model {self.name}: {spec.first_lead} to {spec.horizon} steps"
+            )
+        return ModelForecaster(spec.replacing(**changes), self.forecaster.network, reach)
+
+    def zone_in(self, zone: str | None) -> str | None:
         """A model trained on times that had no zone learned a wall clock, and `zone` says whose."""
-        if zone is None or self.manifest.file_options.timezone:
-            return self.forecaster
-        return ModelForecaster(self.forecaster.spec.replacing(zone=zone), self.forecaster.network)
+        return self.manifest.file_options.timezone or zone
 
 
 def open_bundle(

@@ -1,48 +1,143 @@
 """Cumulative meters and counters, which are forecast by their increments."""
 
+from typing import NamedTuple
+
 import numpy as np
 
-from forecast_core.arrays import Floats, Ints
+from forecast_core.arrays import Floats, Ints, Mask
+from forecast_core.changes import count_by_row
+from forecast_core.schedules import reset_period
 from forecast_core.spec import LEVELS, MEDIAN
+from forecast_core.steps import Step
+from forecast_core.wild import LONGEST_GLITCH
 
-_MAX_RESETS = 2
-_GLANCE_STEPS = 32
+_MOST_FALLS = 0.3
+"""A share of the steps. An idle meter whose last digit flickers falls this often."""
+_GLANCE_STEPS = 96
 _MIN_RISES = 12
-_POINTS_PER_RESET = 400
+_RISES_PER_FALL = 4
+_RISES_PER_DIP = 20
 # How much of the distribution each quantile stands for.
 _SHARES = np.diff([0, *np.convolve(LEVELS, [0.5, 0.5], "valid"), 1])
 
 
-def to_increments(cells: Floats) -> tuple[Ints, Floats]:
-    """Turns the counters among [rows, steps] into increments, in place. Returns their rows and last readings."""
-    rows = _seldom_falling(cells[:, -_GLANCE_STEPS:])
+class Register(NamedTuple):
+    """A counter's readings, mended so that each fall is a restart."""
+
+    readings: Floats
+    """NaN where nothing was read, and in a dip."""
+    dips: int
+    """How many readings were in dips."""
+
+
+def may_be_counters(changes: Floats) -> Ints:
+    """The rows of [rows, steps] changes that seldom fall. Few windows get past this to `read_register`."""
+    glance = changes[:, -_GLANCE_STEPS:]
+    rows: Ints = (count_by_row(glance < 0) <= _MOST_FALLS * glance.shape[1]).nonzero()[0]
     if len(rows):
-        rows = rows[_seldom_falling(cells[rows])]
-    if not len(rows):
-        return rows, np.empty(0)
-    readings = cells[rows]
-    present, columns = ~np.isnan(readings), np.arange(cells.shape[1])
-    previous = np.maximum.accumulate(np.where(present, columns, 0), axis=1)
-    following = np.minimum.accumulate(np.where(present, columns, columns[-1])[:, ::-1], axis=1)[:, ::-1]
-    before = np.take_along_axis(readings, previous[:, :-1], axis=1)
-    after = np.take_along_axis(readings, following[:, 1:], axis=1)
-    increments = (after - before) / (following[:, 1:] - previous[:, :-1])
-
-    falls = (increments < 0) & present[:, 1:]
-    is_counter = (
-        (falls.sum(axis=1) <= 1 + (present.sum(axis=1) >= _POINTS_PER_RESET))
-        & ~(falls & (after > before / 2)).any(axis=1)
-        & ~(readings < 0).any(axis=1)
-        & (((increments > 0) & present[:, 1:]).sum(axis=1) >= _MIN_RISES)
-    )
-    cells[rows[is_counter], 0] = np.nan
-    cells[rows[is_counter], 1:] = np.where(increments < 0, np.nan, increments)[is_counter]
-    return rows[is_counter], readings[np.arange(len(rows)), previous[:, -1]][is_counter]
-
-
-def _seldom_falling(cells: Floats) -> Ints:
-    rows: Ints = ((cells[:, 1:] < cells[:, :-1]).sum(axis=1) <= _MAX_RESETS).nonzero()[0]
+        own = changes[rows]
+        rises = count_by_row(own > 0)
+        mean_rise = own.clip(min=0).sum(axis=1) / np.maximum(rises, 1)
+        marked_falls = count_by_row(own < -mean_rise[:, None] / 4)
+        rows = rows[(rises >= _MIN_RISES) & (_RISES_PER_FALL * marked_falls <= rises)]
     return rows
+
+
+def never_fall(cells: Floats) -> Mask:
+    """Which of [rows, steps] windows are counters with nothing to mend."""
+    highest = np.fmax.accumulate(cells, axis=1)
+    rises = (highest[:, 1:] > highest[:, :-1]).sum(axis=1)
+    is_plain: Mask = ~((cells < highest) | (cells < 0)).any(axis=1) & (rises >= _MIN_RISES)
+    return is_plain
+
+
+def read_register(cells: Floats, step: Step, *, is_known: bool = False, is_likely: bool = False) -> Register | None:
+    """One series as a counter, or None if it is not `is_known` to be one and does not behave like one.
+
+    A few rises will do for one that `is_likely`. One that is emptied on a schedule is none: its sawtooth will go on.
+    """
+    positions = np.flatnonzero(~np.isnan(cells))
+    values = cells[positions]
+    changes = np.diff(values)
+    rises = np.sort(changes[changes > 0])
+    if not is_known and (len(rises) < (1 if is_likely else _MIN_RISES) or values.min() < 0):
+        return None
+    usual, large = (rises[len(rises) // 2], rises[len(rises) * 9 // 10]) if len(rises) else (0.0, 0.0)
+    # Such as a last digit that flickers, or two sources that round differently.
+    rounding = np.minimum(max(usual / 2, large / 4), np.abs(values) / 100)
+    falls = np.flatnonzero(-changes > rounding[:-1]) + 1
+    if not is_known and _RISES_PER_FALL * len(falls) > len(rises):
+        return None
+
+    restarts: list[int] = []
+    in_dip, dips = np.zeros(len(values), dtype=bool), 0
+    for fall in falls.tolist():
+        if in_dip[fall]:
+            continue
+        if end := _end_of_dip(values, fall, rounding[fall - 1], large, is_used_to_restarts=len(restarts) > 1):
+            in_dip[fall:end], dips = True, dips + 1
+        elif is_known or values[fall] <= max(values[fall - 1] / 2, 2 * large):
+            restarts.append(fall)
+        else:
+            return None
+    if not is_known:
+        span = positions[-1] - positions[0] + 1
+        is_scheduled = reset_period(positions[restarts] - positions[0], span, step)
+        if is_scheduled or dips > max(len(rises) // _RISES_PER_DIP, 1):
+            return None
+    mended = np.concatenate([np.fmax.accumulate(run) for run in np.split(np.where(in_dip, np.nan, values), restarts)])
+    readings = np.full(len(cells), np.nan)
+    readings[positions[~in_dip]] = mended[~in_dip]
+    return Register(readings, int(in_dip.sum()))
+
+
+def _end_of_dip(values: Floats, fall: int, rounding: float, large_rise: float, is_used_to_restarts: bool) -> int | None:
+    """Where the readings are back, if they come back in a leap. A restarted counter has to climb there."""
+    before, since = values[fall - 1], values[fall:]
+    is_back = since >= before - rounding
+    if is_back.any():
+        end = fall + int(is_back.argmax())
+        depth = before - values[fall]
+        is_leap = values[end] - values[end - 1] >= depth * 0.9 and (depth > 3 * large_rise or end == fall + 1)
+        return end if is_leap else None
+    # Too new to tell. A restarted counter would be small, and rising.
+    is_stuck_at_zero = not since.any() and len(since) <= LONGEST_GLITCH and not is_used_to_restarts
+    return len(values) if is_stuck_at_zero or (len(since) == 1 and since[0] > 3 * large_rise) else None
+
+
+def to_increments(readings: Floats) -> Floats:
+    """Of [rows, steps] registers. They are NaN at the first step, at a restart, and from a gap's start to its end."""
+    increments = np.full(readings.shape, np.nan)
+    increments[:, 1:] = readings[:, 1:] - readings[:, :-1]
+    increments[increments < 0] = np.nan
+    return increments
+
+
+def fit_gaps_to_rises(increments: Floats, readings: Floats) -> None:
+    """Scales the increments that were filled in for each gap, so that they add up to what the register rose by."""
+    flat_readings, flat_increments = readings.ravel(), increments.ravel()
+    present = np.flatnonzero(~np.isnan(flat_readings))
+    before, after = present[:-1], present[1:]
+    is_gap = (after - before > 1) & (before // readings.shape[1] == after // readings.shape[1])
+    is_gap &= flat_readings[after] >= flat_readings[before]
+    if not is_gap.any():
+        return
+    before, after = before[is_gap], after[is_gap]
+    sizes, rises = after - before, flat_readings[after] - flat_readings[before]
+    gap = np.repeat(np.arange(len(sizes)), sizes)
+    at = np.arange(len(gap)) + (before + 1 - (sizes.cumsum() - sizes))[gap]
+    # Evenly, where the season has nothing at that time.
+    weights = flat_increments[at] + (rises / sizes)[gap] / 1000 + 1e-300
+    flat_increments[at] = rises[gap] * (weights / np.bincount(gap, weights)[gap])
+
+
+def present_readings(readings: Floats, increments: Floats) -> Floats:
+    """[rows]: the newest sound reading of each register, carried to the last step by its filled increments."""
+    since = (~np.isnan(readings[:, ::-1])).argmax(axis=1)
+    present: Floats = readings[np.arange(len(readings)), -1 - since]
+    for row in since.nonzero()[0]:
+        present[row] += increments[row, -since[row] :].sum()
+    return present
 
 
 def future_increments(future: Floats, last_readings: Floats) -> Floats:

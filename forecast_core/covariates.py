@@ -14,6 +14,8 @@ from forecast_core.table import LARGEST_NUMBER, category_code
 
 # Keeps a wild reading from overflowing half precision, or from dragging the forecast along with it.
 _MAX_DEVIATIONS = 8.0
+_WILD_DEVIATIONS, _MOST_WILD = 100.0, 5
+"""Up to so many readings this far out are filled in, as missing ones are."""
 
 
 def covariate_channels(frames: Frames, spec: ModelSpec, shift: ClockShift | None) -> Floats32:
@@ -46,8 +48,12 @@ def _encode(cells: Floats, covariate: Covariate) -> Floats:
     if covariate.categories:
         one_hot = cells[:, None] == _codes(covariate.categories)[:, None]
         return np.where(np.isnan(cells[:, None]), np.nan, one_hot)
-    scaled = ((cells - covariate.mean) / covariate.deviation).clip(-_MAX_DEVIATIONS, _MAX_DEVIATIONS)
-    return np.where(is_unusable(cells, covariate), np.nan, scaled)[:, None]
+    scaled = (cells - covariate.mean) / covariate.deviation
+    is_wild = np.abs(scaled) > _WILD_DEVIATIONS
+    is_wild &= is_wild.sum(axis=1, keepdims=True) <= _MOST_WILD
+    return np.where(is_unusable(cells, covariate) | is_wild, np.nan, scaled.clip(-_MAX_DEVIATIONS, _MAX_DEVIATIONS))[
+        :, None
+    ]
 
 
 @lru_cache(maxsize=256)

@@ -5,6 +5,8 @@ from typing import Literal, Self
 from pydantic import BaseModel, ConfigDict
 
 Aggregate = Literal["last", "mean", "sum", "max"]
+SeriesKind = Literal["level", "amount", "counter", "state", "events"]
+"""What a series measures, which decides how it is aggregated, filled and forecast."""
 
 
 class FileOptions(BaseModel):
@@ -20,6 +22,8 @@ class FileOptions(BaseModel):
     known: tuple[str, ...] = ()
     step: str | None = None
     aggregate: Aggregate | None = None
+    kind: SeriesKind | None = None
+    count: bool = False
     timezone: str | None = None
     stamp: Literal["start", "end"] | None = None
     missing: tuple[str, ...] = ()

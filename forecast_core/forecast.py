@@ -1,6 +1,6 @@
 """Forecasts, a batch at a time."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from forecast_core.arrays import Floats, Ints
+from forecast_core.file_options import SeriesKind
 from forecast_core.spec import LEVELS, MEDIAN
 from forecast_core.steps import Step
 
@@ -37,6 +38,7 @@ class Forecasts:
     """The axis positions of `as_of`."""
     imputed: Ints
     methods: list[Method]
+    kinds: list[SeriesKind]
     notes: list[tuple[str, ...]]
     quantiles: Floats
     """[B, targets, Q, leads]. A classifier has no targets."""
@@ -44,6 +46,8 @@ class Forecasts:
     """[B, targets, context]: the readings by step up to `as_of`, for scoring earlier forecasts."""
     labels: list[tuple[str, float]] | None = None
     """A classifier's classes, with their probabilities."""
+    closed: dict[int, tuple[int, ...]] = field(default_factory=dict)
+    """By row, the places among the leads that get no row in a table, as the series never has a reading then."""
 
     def __len__(self) -> int:
         return len(self.origins)
@@ -59,10 +63,12 @@ class Forecasts:
             self.origins[rows],
             self.imputed[rows],
             [self.methods[row] for row in rows],
+            [self.kinds[row] for row in rows],
             [self.notes[row] for row in rows],
             self.quantiles[rows],
             self.histories[rows],
             self.labels and [self.labels[row] for row in rows],
+            {at: self.closed[row] for at, row in enumerate(rows) if row in self.closed},
         )
 
 

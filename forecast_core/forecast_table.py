@@ -1,5 +1,6 @@
 """Forecasts as the table that users see, over HTTP and on the command line."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -45,7 +46,11 @@ class Period:
         if self.horizon is not None and (self.start is not None or self.end is not None):
             raise RollcastError("give either horizon, or start and end")
 
-    def rows(self, leads: Leads, timestamps: Timeline) -> slice:
+    def rows(self, leads: Leads, timestamps: Timeline, closed: Collection[int] = ()) -> list[int]:
+        """Their places among the leads, less those at which the series is closed."""
+        return sorted(set(range(len(timestamps))[self._span(leads, timestamps)]).difference(closed))
+
+    def _span(self, leads: Leads, timestamps: Timeline) -> slice:
         if self.horizon is not None:
             steps = leads.step.steps_in(self.horizon)
             if not leads.first <= steps <= leads.last:

@@ -1,5 +1,6 @@
 """From raw points to forecasts, by a model where it applies and by the baseline elsewhere."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, compress
@@ -11,13 +12,16 @@ from forecast_core.errors import RollcastError
 from forecast_core.forecast import Forecasts, Leads, Method, without_noise
 from forecast_core.frames import Frames, leading_columns
 from forecast_core.grid import Grid
-from forecast_core.notes import feature_notes, history_notes
+from forecast_core.kinds import detect_kind, own_step
+from forecast_core.notes import closed_note, feature_notes, history_notes
 from forecast_core.prediction import predict, too_little_history
+from forecast_core.schedules import usually_closed
 from forecast_core.spec import DEFAULT_BUFFER, LEVELS, ModelSpec
-from forecast_core.step_inference import infer_step
-from forecast_core.steps import Step
 from forecast_core.table import Series
 from forecast_core.windows import Predictor, Windows
+
+_FULLEST_WITH_CLOSED_HOURS = 0.95
+_POINTS_FOR_CLOSED_HOURS = 5000
 
 
 class NotForecastableError(RollcastError):
@@ -33,6 +37,12 @@ class ModelForecaster:
     spec: ModelSpec
     network: Predictor | None
     """None where the baseline stands in for a model."""
+    horizon: int | None = None
+    """The steps to answer, where they are fewer than the model's."""
+
+    @property
+    def leads(self) -> Leads:
+        return Leads(self.spec.step, self.spec.first_lead, self.horizon or self.spec.horizon)
 
     def forecast(self, batch: Sequence[Series]) -> list[Outcome]:
         spec = self.spec
@@ -56,15 +66,44 @@ class ModelForecaster:
         methods: list[Method] = ["model" if self.network else "baseline"] * len(batch)
         for row in objections:
             methods[row] = "baseline"
-        notes = _by_row(
-            len(batch),
-            chain(objections.items(), history_notes(batch, frames, windows, spec), feature_notes(batch, frames, spec)),
+        kinds, steps, readings = windows.kinds[:: len(spec.targets)], windows.steps[:, 0], windows.readings[:, 0]
+        sparse = (1.5 * readings <= np.maximum(steps, 2)).nonzero()[0].tolist()
+        slower = {row: own for row in sparse if (own := self._at_own_step(batch[row]))}
+        gappy = (readings < _FULLEST_WITH_CLOSED_HOURS * spec.context).nonzero()[0].tolist()
+        closed = {
+            row: leads
+            for row in gappy
+            if kinds[row] == "level" and (leads := self._closed_leads(batch[row], frames.origins[row]))
+        }
+        notes = chain(
+            objections.items(),
+            history_notes(batch, frames, windows, spec),
+            ((row, closed_note(len(leads))) for row, leads in closed.items()),
+            feature_notes(batch, frames, spec),
         )
-        leads, imputed = Leads(spec.step, spec.first_lead, spec.horizon), windows.imputed.sum(axis=1)
-        sparse = 1.5 * (windows.steps - windows.imputed)[:, 0] <= np.maximum(windows.steps[:, 0], 2)
-        slower = {row: own for row in sparse.nonzero()[0].tolist() if (own := self._at_own_step(batch[row]))}
-        quantiles = without_noise(quantiles)
-        return Forecasts(leads, frames.origins, imputed, methods, notes, quantiles, frames.targets), slower
+        forecasts = Forecasts(
+            self.leads,
+            frames.origins,
+            windows.imputed.sum(axis=1),
+            methods,
+            kinds,
+            _by_row(len(batch), notes),
+            without_noise(quantiles[..., : self.leads.last + 1 - spec.first_lead]),
+            frames.targets,
+            closed=closed,
+        )
+        return forecasts, slower
+
+    def _closed_leads(self, series: Series, origin: int) -> tuple[int, ...]:
+        """A level has no value while a shop or an exchange is closed: not zero, and not a line across the night."""
+        spec = self.spec
+        times = series.target["time"][-_POINTS_FOR_CLOSED_HOURS:]
+        if times[-1] - times[0] < len(times) * spec.step.duration / _FULLEST_WITH_CLOSED_HOURS:
+            return ()
+        ahead = spec.step.from_axis(
+            origin + np.arange(spec.first_lead, self.leads.last + 1) * spec.step.width, spec.zone
+        )
+        return tuple(usually_closed(times, ahead, spec.step, spec.zone).nonzero()[0].tolist())
 
     def _classify(
         self, batch: Sequence[Series], frames: Frames
@@ -79,6 +118,7 @@ class ModelForecaster:
             frames.origins,
             spec.context - has_reading.argmax(axis=1) - readings,
             ["model"] * len(batch),
+            ["state"] * len(batch),
             _by_row(len(batch), feature_notes(batch, frames, spec)),
             np.empty((len(batch), 0, len(LEVELS), 1)),
             frames.targets,
@@ -94,20 +134,13 @@ class ModelForecaster:
     def _at_own_step(self, series: Series) -> Forecasts | None:
         """The baseline's forecast of a series whose points come more slowly than this model's steps."""
         spec = self.spec
-        step = own_step(series, spec.zone)
-        if step is None or step.duration < 1.5 * spec.step.duration:
+        if not (own := slower_spec(series, spec.replacing(horizon=self.leads.last))):
             return None
-        own = ModelSpec(
-            step=step,
-            zone=spec.zone,
-            horizon=spec.horizon,
-            targets=spec.targets,
-            last_step_only=spec.last_step_only,
-        )
         [(_, forecast)] = ModelForecaster(own, None).forecast([series])
         if not isinstance(forecast, Forecasts):
             return None
-        forecast.notes = [(f"points arrive every {step}, too slowly for steps of {spec.step}: forecast at {step}",)]
+        note = f"points arrive every {own.step}, too slowly for steps of {spec.step}: forecast at {own.step}"
+        forecast.notes = [(note, *forecast.notes[0])]
         return forecast
 
 
@@ -118,5 +151,13 @@ def _by_row(rows: int, notes: Iterable[tuple[int, str]]) -> list[tuple[str, ...]
     return by_row
 
 
-def own_step(series: Series, zone: str) -> Step | None:
-    return infer_step(series.target["time"][-DEFAULT_BUFFER:], zone)
+def slower_spec(series: Series, spec: ModelSpec) -> ModelSpec | None:
+    """Where a series comes more slowly than a model's steps, the baseline's spec that reaches as far at its own."""
+    step = own_step(series.target, spec.zone, spec.kind, spec.aggregate)
+    if step is None or step.duration < 1.5 * spec.step.duration:
+        return None
+    if (spec.kind or detect_kind(series.target, spec.aggregate).kind) in ("state", "events"):
+        return None  # their silence has a value, so no step is too fine
+    horizon = math.ceil(spec.horizon * spec.step.duration / step.duration - 0.05)
+    own = {"step": step, "context": DEFAULT_BUFFER, "horizon": max(horizon, 1)}
+    return spec.baseline.replacing(**own, last_step_only=spec.last_step_only)

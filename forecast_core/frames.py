@@ -1,12 +1,13 @@
 """Frames: a batch of series cut at their origins, in the user's units, with NaN where nothing was read."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
 
-from forecast_core.arrays import Floats, Ints
+from forecast_core.arrays import Floats, Ints, Marks
+from forecast_core.file_options import SeriesKind
 from forecast_core.grid import Grid
 from forecast_core.spec import ModelSpec
 from forecast_core.table import LARGEST_NUMBER, NO_POINTS, Points, Series
@@ -20,11 +21,17 @@ class Frames:
     """[B, targets, context]"""
     covariates: Floats
     """[B, covariates, context + horizon]"""
+    kinds: Sequence[SeriesKind] = ()
+    """[B]: as far as the points tell. Empty if all are the spec's."""
+    marks: Marks | None = None
+    """[B, context]: the grid's marks on the first target."""
+    notes: Mapping[int, tuple[str, ...]] = field(default_factory=dict)
+    """By row, what the grid has to say."""
 
     @classmethod
     def from_series(cls, batch: Sequence[Series], spec: ModelSpec) -> Self:
-        grid = Grid(spec.step, spec.zone, spec.aggregate)
-        origins, leading = grid.newest_steps(leading_columns(batch, spec), spec.context)
+        grid = target_grid(spec)
+        origins, leading, kinds, marks, notes = grid.newest_steps(leading_columns(batch, spec), spec.context)
 
         def column(grid: Grid, name: str, ahead: int) -> Floats:
             points = [series.features.get(name, NO_POINTS) for series in batch]
@@ -38,10 +45,13 @@ class Frames:
         for index, covariate in enumerate(spec.covariates):
             cells = column(covariate_grid(spec), covariate.name, spec.horizon if covariate.known_ahead else 0)
             covariates[:, index, : cells.shape[1]] = cells
-        return cls(origins, targets, covariates)
+        return cls(origins, targets, covariates, kinds, marks, notes)
 
     def take(self, rows: list[int] | Ints | slice) -> "Frames":
-        return Frames(self.origins[rows], self.targets[rows], self.covariates[rows])
+        """Without the notes."""
+        kinds = [self.kinds[row] for row in np.arange(len(self.kinds))[rows]] if self.kinds else ()
+        marks = None if self.marks is None else self.marks[rows]
+        return Frames(self.origins[rows], self.targets[rows], self.covariates[rows], kinds, marks)
 
 
 def leading_columns(batch: Sequence[Series], spec: ModelSpec) -> list[Points]:
@@ -55,6 +65,11 @@ def _newest_feature(series: Series, spec: ModelSpec) -> Points:
     return max(filter(len, readings), key=lambda points: points["time"][-1], default=NO_POINTS)
 
 
+def target_grid(spec: ModelSpec) -> Grid:
+    """A classifier has no target, and the feature that leads it is of no kind but a level."""
+    return Grid(spec.step, spec.zone, spec.aggregate, spec.kind if spec.targets else "level")
+
+
 def covariate_grid(spec: ModelSpec) -> Grid:
     """Finer covariates are averaged, whatever the target needs: a sum of temperatures depends on their rate."""
-    return Grid(spec.step, spec.zone, "mean" if spec.aggregate else None)
+    return Grid(spec.step, spec.zone, "mean" if spec.aggregate or spec.kind else None)

@@ -8,6 +8,8 @@ import numpy as np
 from forecast_core.arrays import Floats, Ints
 
 CARRIED_STEPS = 3
+_CYCLE_WITHOUT_SEASON = 4
+"""Any short shift shows a trend."""
 
 
 def longest_bridged_gap(context: int) -> int:
@@ -31,6 +33,11 @@ class _Gaps:
         edges = np.flatnonzero(missing[:, 1:] != missing[:, :-1])
         row, first = np.divmod(edges[::2], length + 1)
         return cls(row, first, edges[1::2] - edges[::2])
+
+    def cells(self) -> tuple[Ints, Ints]:
+        """For each missing cell, the number of its gap and its place in that."""
+        gap = np.repeat(np.arange(len(self.size)), self.size)
+        return gap, np.arange(len(gap)) - (np.cumsum(self.size) - self.size)[gap]
 
 
 def cut_at_silence(cells: Floats) -> tuple[Ints, Ints]:
@@ -68,10 +75,53 @@ def fill_gaps(cells: Floats, seasons: tuple[int, ...]) -> None:
 def _bridge(cells: Floats, gaps: _Gaps) -> None:
     before, after = cells[gaps.row, gaps.first - 1], cells[gaps.row, gaps.first + gaps.size]
     slope = np.where(gaps.size > CARRIED_STEPS, (after - before) / (gaps.size + 1), 0.0)
-    gap = np.repeat(np.arange(len(gaps.size)), gaps.size)
-    depth = np.arange(len(gap)) - (np.cumsum(gaps.size) - gaps.size)[gap]
+    gap, depth = gaps.cells()
     cells[gaps.row[gap], gaps.first[gap] + depth] = before[gap] + slope[gap] * (depth + 1)
 
 
 def _repeat_last(cells: Floats, size: int, season: int) -> None:
     cells[-size:] = cells[-size - season : -size].take(np.arange(size), mode="wrap")
+
+
+def fill_from_season(cells: Floats, seasons: tuple[int, ...]) -> None:
+    """As `fill_gaps`, but between its neighbours a gap takes the shape that nearby cycles have there."""
+    gaps, length = _Gaps.find(cells), cells.shape[1]
+    fill_gaps(cells, seasons)
+    is_padding = gaps.first == 0
+    starts = np.zeros(len(cells), dtype=np.int64)
+    starts[gaps.row[is_padding]] = gaps.size[is_padding]
+    gaps = _Gaps(gaps.row[~is_padding], gaps.first[~is_padding], gaps.size[~is_padding])
+    if not len(gaps.row):
+        return
+    gap, depth = gaps.cells()
+    row, before, size = gaps.row[gap], gaps.first[gap] - 1, gaps.size[gap]
+    at = before + depth + 1
+    # An open end has no later neighbour, so it is tied to the earlier one alone.
+    is_open = before + size + 1 == length
+    after, share = np.where(is_open, at, before + size + 1), np.where(is_open, 0, (depth + 1) / (size + 1))
+
+    def line(shift: Ints | int) -> Floats:
+        left: Floats = cells[row, before + shift]
+        right: Floats = cells[row, np.add(after, shift)]
+        return left + share * (right - left)
+
+    shifts = _nearest_cycles(before - starts[row], length - 1 - after, seasons[0] if seasons else _CYCLE_WITHOUT_SEASON)
+    filled = line(0) + np.sort(np.where(shifts != 0, cells[row, at + shifts] - line(shifts), 0), axis=0)[1]
+    # A shape must not take a series where it has never been, such as below zero, unless a trend is taking it there.
+    lowest, highest = cells.min(axis=1)[row], cells.max(axis=1)[row]
+    if is_open.any():
+        older = cells[:, : max(length * 9 // 10, 1)]
+        lowest = np.where(is_open & (lowest < older.min(axis=1)[row]), np.where(lowest < 0, -np.inf, 0), lowest)
+        highest = np.where(is_open & (highest > older.max(axis=1)[row]), np.inf, highest)
+    cells[row, at] = filled.clip(lowest, highest)
+
+
+def _nearest_cycles(room_before: Ints, room_after: Ints, season: int) -> Ints:
+    """[3, cells]: shifts to three cycles that the window holds. Zero stands for one that it lacks."""
+    earlier, later = room_before // season, room_after // season
+    back = np.minimum(earlier, np.maximum(3 - later, 2))
+    # A lone cycle counts three times, or the median would ignore it.
+    choice = np.where(earlier + later == 1, 1, np.arange(1, 4)[:, None])
+    cycles = np.where(choice <= back, -choice, np.where(choice - back <= later, choice - back, 0))
+    shifts: Ints = cycles * season
+    return shifts

@@ -9,7 +9,7 @@ from forecast_core.file_options import FileOptions
 from forecast_core.folders import read_record
 from forecast_core.spec import ModelSpec, Record
 
-BUNDLE_FORMAT = 1
+BUNDLE_FORMAT = 2
 MANIFEST_FILE = "manifest.json"
 
 Precision = Literal["fp32", "fp16", "int8"]
@@ -17,7 +17,10 @@ MEAN_LIMITS: dict[Precision, float] = {"fp32": 1e-5, "fp16": 0.005, "int8": 0.02
 
 
 class Parity(Record):
-    """Differences from PyTorch in the final forecast, in standard deviations of the series."""
+    """Differences from PyTorch in the final forecast, in standard deviations of the series.
+
+    FP32's unit grows where the numbers being rounded are larger.
+    """
 
     mean: float | None = None
     worst: float | None = None

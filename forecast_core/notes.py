@@ -18,6 +18,17 @@ _NAMES_SHOWN = 10
 
 
 def history_notes(batch: Sequence[Series], frames: Frames, windows: Windows, spec: ModelSpec) -> RowNotes:
+    for row, notes in frames.notes.items():
+        yield from ((row, note) for note in notes)
+    set_aside = windows.set_aside.sum(axis=1)
+    for row in set_aside.nonzero()[0].tolist():
+        yield row, f"set aside {set_aside[row]} wild reading{'s' if set_aside[row] > 1 else ''}"
+    for row, steps in windows.flatlines.items():
+        yield row // len(spec.targets), f"the value has not changed for {steps} steps: the sensor may be stuck"
+    yield from _silence_notes(batch, frames, windows, spec)
+
+
+def _silence_notes(batch: Sequence[Series], frames: Frames, windows: Windows, spec: ModelSpec) -> RowNotes:
     steps = windows.steps[:, 0]
     short = np.flatnonzero(steps < spec.context)
     if not len(short):
@@ -31,6 +42,13 @@ def history_notes(batch: Sequence[Series], frames: Frames, windows: Windows, spe
             row,
             f"the series resumed after a silence: only the {steps[row]} steps from {to_iso(start)} are used",
         )
+
+
+def closed_note(steps: int) -> str:
+    return (
+        f"left out {steps} of the steps ahead, at whose time of the day or week the series never has a reading: "
+        "--kind amount gives them as zeros"
+    )
 
 
 def feature_notes(batch: Sequence[Series], frames: Frames, spec: ModelSpec) -> RowNotes:

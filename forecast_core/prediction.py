@@ -7,7 +7,7 @@ import numpy as np
 from forecast_core.arrays import Floats, Floats32
 from forecast_core.baseline import Baseline
 from forecast_core.frames import Frames
-from forecast_core.spec import ModelSpec
+from forecast_core.spec import MEDIAN, ModelSpec
 from forecast_core.windows import Predictor, Windows
 
 # How far a series may leave the range a scaler was fitted on, in widths of that range.
@@ -26,15 +26,16 @@ class Prediction(NamedTuple):
 def predict(frames: Frames, spec: ModelSpec, network: Predictor | None) -> Prediction:
     if network is None:
         windows = Windows(frames, spec.baseline)
-        quantiles = windows.restore(Baseline(spec.baseline)(windows.inputs))
+        quantiles = windows.restore(Baseline(spec.baseline, windows.kinds)(windows.inputs))
         return Prediction(quantiles[..., spec.first_lead - 1 :], windows, {})
     windows = Windows(frames, spec)
     output = network(windows.inputs)
     objections = _objections(windows, output, spec)
-    rows = list(objections)
-    output[rows] = 0
+    output[list(objections)] = 0
     quantiles = windows.restore(output)
-    if rows:
+    if "state" in windows.kinds:
+        objections = _missed_bursts(frames, windows, quantiles, spec) | objections
+    if rows := list(objections):
         quantiles[rows] = predict(frames.take(rows), spec, None).quantiles
     return Prediction(quantiles, windows, objections)
 
@@ -56,7 +57,21 @@ def _objections(windows: Windows, output: Floats32, spec: ModelSpec) -> dict[int
             objections[row] = (
                 f"the series lies far outside the range the model was fitted on, {fit.lowest:g} to {fit.highest:g}"
             )
-    readings = (windows.steps - windows.imputed).min(axis=1)
+    if spec.fitted_scales and windows.courses:
+        rows = windows.courses.rows // len(spec.targets)
+        objections |= dict.fromkeys(rows.tolist(), "a model with a fitted scaler cannot follow the series' trend")
+    readings = windows.readings.min(axis=1)
     for row in np.flatnonzero(readings < spec.min_history).tolist():
         objections[row] = too_little_history(spec, readings[row])
     return objections
+
+
+def _missed_bursts(frames: Frames, windows: Windows, quantiles: Floats, spec: ModelSpec) -> dict[int, str]:
+    """A state's forecast is its mean over time. A network gives the median, and a kettle's median is off."""
+    rows = [row for row, kind in enumerate(windows.kinds[:: len(spec.targets)]) if kind == "state"]
+    resting = np.fmin.reduce(frames.targets[rows, 0], axis=1)
+    means = predict(frames.take(rows), spec, None).quantiles[:, 0, MEDIAN].mean(axis=1)
+    mostly_rests = (frames.targets[rows, 0] > resting[:, None]).sum(axis=1) < windows.steps[rows, 0] / 2
+    is_missed = mostly_rests & (np.abs(quantiles[rows, 0, MEDIAN].mean(axis=1) - means) > (means - resting) / 5)
+    reason = "the series is mostly off, so the model's median would miss its bursts: this is its mean over time"
+    return dict.fromkeys(np.array(rows)[is_missed].tolist(), reason)

@@ -5,7 +5,7 @@ from typing import Annotated, Self
 
 from pydantic import BaseModel, ConfigDict, PlainSerializer, PlainValidator
 
-from forecast_core.file_options import Aggregate
+from forecast_core.file_options import Aggregate, SeriesKind
 from forecast_core.steps import Step
 
 LEVELS = (0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95)
@@ -59,6 +59,11 @@ class ModelSpec(Record):
     """A zero-shot model. It takes its step and zone from where it runs, and `horizon` is the most it can reach."""
     zone: str = "UTC"
     aggregate: Aggregate | None = None
+    kind: SeriesKind | None = None
+    """None to tell each series' kind from its points."""
+    lowest: float | None = None
+    highest: float | None = None
+    """Bounds on the first target's forecast."""
     context: int = DEFAULT_BUFFER
     horizon: int
     min_history: int = 1
@@ -79,7 +84,7 @@ class ModelSpec(Record):
     @cached_property
     def baseline(self) -> "ModelSpec":
         """The spec under which the baseline stands in for this model."""
-        shared = {"step", "zone", "aggregate", "context", "horizon", "targets"}
+        shared = {"step", "zone", "aggregate", "kind", "lowest", "highest", "context", "horizon", "targets"}
         return ModelSpec(**{name: getattr(self, name) for name in shared})
 
     @property

@@ -15,6 +15,12 @@ _USUAL_SPACINGS = np.array(
     + [n * HOUR for n in (1, 2, 3, 4, 6, 8, 12)]
     + [n * DAY for n in (1, 7, 14)]
 )
+_ROUND_STEPS = [
+    Step.parse(text) for text in ("1s", "5s", "15s", "1min", "5min", "15min", "1h", "1d", "1w", "1mo", "1y")
+]
+_REGULAR_SHARE = 0.65
+_FULLEST_SPARSE_GRID = 0.25
+_FEWEST_IRREGULAR_POINTS = 6
 _WEEKDAY = Step(1, "weekdays")
 _VOTERS = 200
 
@@ -31,7 +37,49 @@ def infer_step(times: Ints, zone: str) -> Step | None:
         return min(Step(months, "months"), step, key=lambda option: _misfit(times, option, zone))
     if spacing == DAY and len(times) >= 8 and _WEEKDAY.skips(times, zone).mean() < 0.01:
         return _WEEKDAY
-    return step
+    if len(times) < _FEWEST_IRREGULAR_POINTS or (
+        spacing < 10 * DAY and times[-1] - times[0] == spacing * (len(times) - 1)
+    ):
+        return step
+    if (halves := _half_months(times, zone)) and _misfit(times, halves, zone) < _misfit(times, step, zone):
+        return halves
+    gaps = np.diff(times)
+    if is_regular(gaps, spacing) or (_keep_to(gaps, spacing) and spacing > _FULLEST_SPARSE_GRID * mean_gap(gaps)):
+        return step
+    return round_step(2 * mean_gap(gaps))
+
+
+def is_regular(gaps: Ints, spacing: int) -> bool:
+    """Whether most points come one spacing after the last."""
+    return on_time_share(gaps, spacing) >= _REGULAR_SHARE
+
+
+def on_time_share(gaps: Ints, spacing: int) -> float:
+    return np.count_nonzero(np.abs(gaps - spacing) <= 0.4 * spacing) / len(gaps)
+
+
+def mean_gap(gaps: Ints) -> int:
+    """Without the longest, which may be an outage or lead to a stray."""
+    return int((gaps.sum() - gaps.max()) // (len(gaps) - 1)) if len(gaps) > 1 else int(gaps[0])
+
+
+def round_step(at_most: int) -> Step:
+    """The longest step that people would choose, of up to so many microseconds."""
+    return next((step for step in reversed(_ROUND_STEPS) if step.duration <= at_most), _ROUND_STEPS[0])
+
+
+def _half_months(times: Ints, zone: str) -> Step | None:
+    """The step of points on two fixed days of each month."""
+    if not 13 * DAY < mean_gap(np.diff(times)) < 20 * DAY:
+        return None
+    month = Step(1, "months")
+    days, counts = np.unique(month.to_axis(times, zone) % month.width // DAY, return_counts=True)
+    if len(days) < 2:
+        return None
+    commonest = counts.argsort()[-2:]
+    split = int(np.ptp(days[commonest]))
+    fits = 13 <= split <= 17 and days[commonest].min() < split and counts[commonest].sum() >= 0.9 * len(times)
+    return Step(1, "halfmonths", split) if fits else None
 
 
 def infer_shared_step(all_times: Sequence[Ints], zone: str) -> Step | None:
@@ -53,10 +101,14 @@ def typical_spacing(times: Ints) -> int:
     # Where most points are missing the median is a multiple of the step, and a shorter gap shows the step.
     for gap in (median, int(gaps[len(gaps) // 5]), int(gaps[len(gaps) // 50])):
         spacing = _without_jitter(gap, gaps)
-        multiples = gaps / spacing
-        if np.mean(np.abs(multiples - np.maximum(np.rint(multiples), 1)) < 0.15) >= 0.9:
+        if _keep_to(gaps, spacing):
             return spacing
     return _without_jitter(median, gaps)
+
+
+def _keep_to(gaps: Ints, spacing: int) -> bool:
+    multiples = gaps / spacing
+    return bool(np.mean(np.abs(multiples - np.maximum(np.rint(multiples), 1)) < 0.15) >= 0.9)
 
 
 def _without_jitter(gap: int, gaps: Ints) -> int:

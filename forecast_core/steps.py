@@ -1,8 +1,8 @@
 """The step between a series' points, from a second to a year.
 
 Each step has an *axis*: a number line on which its points are evenly spaced. That is UTC below a day, the
-wall clock for days and weeks, the wall clock without weekends for weekdays, and months of equal width for
-months. Everything that lays points on a grid works on the axis and needs no calendar of its own.
+wall clock for days and weeks, the wall clock without weekends for weekdays, and months or half months of
+equal width for those. Everything that lays points on a grid works on the axis and needs no calendar of its own.
 """
 
 import re
@@ -16,11 +16,18 @@ from forecast_core.arrays import Ints, Mask
 from forecast_core.clock import DAY, HOUR, MINUTE, SECOND, WEEK, from_wall, to_wall, weekday
 from forecast_core.errors import RollcastError
 
-Unit = Literal["micros", "days", "weekdays", "months"]
+Unit = Literal["micros", "days", "weekdays", "halfmonths", "months"]
 
 MEAN_MONTH = 2_629_746 * SECOND
 _AXIS_MONTH = 31 * DAY
-_AXIS_WIDTHS: dict[Unit, int] = {"micros": 1, "days": DAY, "weekdays": DAY, "months": _AXIS_MONTH}
+_AXIS_HALF_MONTH = 20 * DAY
+_AXIS_WIDTHS: dict[Unit, int] = {
+    "micros": 1,
+    "days": DAY,
+    "weekdays": DAY,
+    "halfmonths": _AXIS_HALF_MONTH,
+    "months": _AXIS_MONTH,
+}
 _MEANINGS: dict[str, tuple[Unit, int]] = {
     "y yr year": ("months", 12),
     "q quarter": ("months", 3),
@@ -29,7 +36,7 @@ _MEANINGS: dict[str, tuple[Unit, int]] = {
     "w week": ("micros", WEEK),
     "d day": ("micros", DAY),
     "h hr hour": ("micros", HOUR),
-    "min minute": ("micros", MINUTE),
+    "m min minute": ("micros", MINUTE),
     "s sec second": ("micros", SECOND),
     "ms": ("micros", 1000),
     "us": ("micros", 1),
@@ -41,6 +48,8 @@ _SPELLINGS = {word: meaning for words, meaning in _MEANINGS.items() for word in 
 class Step:
     count: int
     unit: Unit
+    split: int = 0
+    """For half months, the days from a month's first point to its second: 14 for the 1st and the 15th."""
 
     @classmethod
     def lasting(cls, micros: int) -> Self:
@@ -48,15 +57,21 @@ class Step:
 
     @classmethod
     def parse(cls, text: str) -> Self:
+        if halves := re.fullmatch(r"([1-9]\d{0,3})halfmonth\+(1[1-9])d", text):
+            return cls(int(halves[1]), "halfmonths", int(halves[2]))
+        if re.fullmatch(r"[\s\d]*MS?\s*", text):
+            raise RollcastError(f"the duration {text!r} could be minutes or months: write m or mo")
         match = re.fullmatch(r"\s*([1-9]\d{0,11})?\s*([a-z]+)\s*", text.lower())
         meaning = match and (_SPELLINGS.get(match[2]) or _SPELLINGS.get(match[2].removesuffix("s")))
         if not match or not meaning:
-            raise RollcastError(f"cannot read the duration {text!r}: write 30s, 15min, 1h, 1d, 1weekday, 1w, 1mo or 1y")
+            raise RollcastError(f"cannot read the duration {text!r}: write 30s, 15m, 1h, 1d, 1weekday, 1w, 1mo or 1y")
         unit, size = meaning
         count = int(match[1] or 1) * size
         return cls.lasting(count) if unit == "micros" else cls(count, unit)
 
     def __str__(self) -> str:
+        if self.unit == "halfmonths":
+            return f"{self.count}halfmonth+{self.split}d"
         if self.unit != "micros":
             return f"{self.count}{ {'days': 'd', 'weekdays': 'weekday', 'months': 'mo'}[self.unit] }"
         name = next(name for name in ("h", "min", "s", "ms", "us") if self.count % _SPELLINGS[name][1] == 0)
@@ -65,6 +80,8 @@ class Step:
     @cached_property
     def iso(self) -> str:
         """The ISO 8601 duration, which has no word for weekdays."""
+        if self.unit == "halfmonths":
+            return f"P{self.count / 2:g}M"
         if self.unit == "months":
             return f"P{self.count}M" if self.count % 12 else f"P{self.count // 12}Y"
         if self.unit != "micros":
@@ -80,6 +97,8 @@ class Step:
     @property
     def duration(self) -> int:
         """The usual length in microseconds."""
+        if self.unit == "halfmonths":
+            return self.count * MEAN_MONTH // 2
         return self.count * MEAN_MONTH if self.unit == "months" else self.width
 
     @cached_property
@@ -87,6 +106,8 @@ class Step:
         """The cycles that data at this step tends to have, in steps, the most telling first."""
         if self.unit == "months":
             cycles = [12 / self.count]
+        elif self.unit == "halfmonths":
+            cycles = [24 / self.count, 2 / self.count]
         elif self.unit == "weekdays":
             cycles = [5 / self.count]
         elif self.unit == "days":
@@ -112,7 +133,7 @@ class Step:
         if self.unit == "weekdays" and length.unit == "days" and length.count % 7 == 0:
             duration = duration // 7 * 5
         steps = round(duration / self.duration)
-        if steps < 1 or (length.unit != "months" and duration % self.duration):
+        if steps < 1 or (length.unit not in ("months", "halfmonths") and duration % self.duration):
             raise RollcastError(f"{span} is not a whole number of {self} steps: give a number of steps")
         return steps
 
@@ -127,7 +148,11 @@ class Step:
         month = wall.astype("datetime64[us]").astype("datetime64[M]").astype(np.int64)
         start, end = _month_start(month), _month_start(month + 1)
         # Every month's last day counts as the 31st, so that month ends are evenly spaced too.
-        return month * _AXIS_MONTH + np.where(wall >= end - DAY, wall - end + _AXIS_MONTH, wall - start)
+        within = np.where(wall >= end - DAY, wall - end + _AXIS_MONTH, wall - start)
+        if self.unit == "halfmonths":
+            is_second = within >= self.split * DAY
+            return (2 * month + is_second) * _AXIS_HALF_MONTH + within - is_second * self.split * DAY
+        return month * _AXIS_MONTH + within
 
     def from_axis(self, axis: Ints, zone: str) -> Ints:
         if self.unit == "micros":
@@ -136,7 +161,11 @@ class Step:
             return from_wall(axis, zone)
         if self.unit == "weekdays":
             return from_wall(axis + (axis // DAY + 3) // 5 * 2 * DAY, zone)
-        month, within = np.divmod(axis, _AXIS_MONTH)
+        if self.unit == "halfmonths":
+            halves, within = np.divmod(axis, _AXIS_HALF_MONTH)
+            month, within = halves // 2, within + halves % 2 * self.split * DAY
+        else:
+            month, within = np.divmod(axis, _AXIS_MONTH)
         last_day = _month_start(month + 1) - DAY
         return from_wall(np.minimum(_month_start(month) + within, last_day + within % DAY), zone)
 

@@ -2,19 +2,27 @@
 
 from forecast_core.errors import RollcastError
 from forecast_core.file_options import FileOptions
+from forecast_core.kinds import shared_kind
 from forecast_core.spec import MAX_HORIZON
 from forecast_core.steps import Step
+from forecast_core.table import SeriesTable
 
 
-def resolve_step(native: Step, options: FileOptions) -> Step:
-    """The step to forecast a file at, whose points come at `native`."""
-    step = Step.parse(options.step) if options.step else native
-    if step.duration < 0.75 * native.duration:
-        raise RollcastError(f"the points come every {native}, too slowly for steps of {step}: use a longer --step")
-    if step.duration > 1.25 * native.duration and not options.aggregate:
+def resolve_step(table: SeriesTable, options: FileOptions) -> Step:
+    """The step to forecast a file at."""
+    if not options.step:
+        return table.step
+    step, native = Step.parse(options.step), table.step
+    kind = options.kind or shared_kind([series.target for series in table.series.values()], options.aggregate)
+    if step.duration < 0.75 * native.duration and kind not in ("state", "events"):
         raise RollcastError(
-            f"the points come every {native}: say how they make up a step of {step}, with --aggregate "
-            "mean (levels), sum (amounts), last (meter readings) or max (peaks)"
+            f"the points come every {native}, too slowly for steps of {step}: use a longer --step, "
+            "or --kind state or events if they are written only when something happens"
+        )
+    if step.duration > 1.25 * native.duration and kind == "level" and not (options.aggregate or options.kind):
+        raise RollcastError(
+            f"the points come every {native}: say how they make up a step of {step}, with --kind level (the mean) "
+            "or amount (the sum), or with --aggregate mean, sum, last or max"
         )
     return step
 

@@ -7,12 +7,14 @@ import numpy as np
 
 from forecast_core import counters
 from forecast_core.arrays import Floats, Floats32, Ints
+from forecast_core.bounds import find_flatlines, hold, idle_steps, keep_within_limits
 from forecast_core.calendar_features import calendar_features, wall_times
+from forecast_core.cleaning import Cleaned
 from forecast_core.covariates import covariate_channels
 from forecast_core.frames import Frames
-from forecast_core.gaps import cut_at_silence, fill_gaps
 from forecast_core.local_time import ClockShift
 from forecast_core.spec import LEVELS, ModelSpec
+from forecast_core.trends import take_out_courses
 
 _LEVEL_STEPS = 24
 
@@ -41,28 +43,33 @@ class Windows:
     """Frames made ready for a network."""
 
     def __init__(self, frames: Frames, spec: ModelSpec) -> None:
-        self._shape = frames.targets.shape[:2]
+        self._spec, self._shape = spec, frames.targets.shape[:2]
         self._leads = spec.horizon + 1 - spec.first_lead
-        cells = frames.targets.reshape(-1, spec.context).copy()
-        has_gaps = bool(np.isnan(cells).any())
-        if has_gaps:
-            steps, imputed = cut_at_silence(cells)
-        else:
-            steps, imputed = np.full(len(cells), spec.context), np.zeros(len(cells), dtype=np.int64)
-        self.steps: Ints = steps.reshape(self._shape)
+        self._cleaned = cleaned = Cleaned(frames, spec)
+        self.steps: Ints = cleaned.steps.reshape(self._shape)
         """[B, targets]: the length of the history in use."""
-        self.imputed: Ints = imputed.reshape(self._shape)
-        """[B, targets]: how many of those steps had no reading."""
+        self.readings: Ints = self.steps - cleaned.imputed.reshape(self._shape)
+        """[B, targets]: how many of those steps had a reading."""
+        self.imputed: Ints = (cleaned.imputed + cleaned.patched).reshape(self._shape)
+        """[B, targets]: how many were filled in, wholly or in part."""
+        self.set_aside: Ints = cleaned.set_aside.reshape(self._shape)
+        """[B, targets]: how many readings were wild."""
+        self.kinds = cleaned.kinds
+        """Of each row, which is one target of one series. The next two go by rows too."""
 
-        # A single step ahead has no increments to add up, so such a model reads a counter as it is.
-        self._counters, self._last_readings = counters.to_increments(cells[:0] if spec.last_step_only else cells)
-        if has_gaps or len(self._counters):
-            fill_gaps(cells, spec.seasons)
+        is_plain = np.ones(len(cleaned.cells), dtype=bool)
+        is_plain[cleaned.counters] = False
+        stuck = find_flatlines(cleaned.changes.steps, cleaned.steps, spec.seasons)
+        self.flatlines = {row: steps for row, steps in stuck.items() if self.kinds[row] == "level"}
+        cells = cleaned.cells.copy()
+        self.courses = take_out_courses(cells, cleaned.changes, cleaned.steps, is_plain, spec)
+
         shift = ClockShift.find(spec, frames.origins)
         if shift:
             shift.history_to_wall(cells.reshape(frames.targets.shape))
         self._shift = None if spec.last_step_only else shift
-        self._floor = np.where(cells.min(axis=1) < 0, -np.inf, 0.0)
+        self._idle_rows = (cleaned.changes.lowest == 0).nonzero()[0]
+        self._idle_cells = cells[self._idle_rows]
         self.level, self.scale = _normalise(cells, spec)
 
         leads = np.arange(1 - spec.context * spec.past_calendar, spec.horizon + 1)
@@ -76,7 +83,10 @@ class Windows:
     def scaled_future(self, future: Floats) -> Floats32:
         """What the network should have said, given [B, targets, leads] actuals. NaN is not to be learned."""
         cells = future.reshape(-1, self._leads).copy()
-        cells[self._counters] = counters.future_increments(cells[self._counters], self._last_readings)
+        rows = self._cleaned.counters
+        cells[rows] = counters.future_increments(cells[rows], self._cleaned.last_readings)
+        if self.courses:
+            cells[self.courses.rows] -= self.courses.ahead[:, -self._leads :]
         if self._shift:
             self._shift.future_to_wall(cells.reshape(future.shape))
         scaled = (cells - self.level[:, None]) / np.where(self.scale > 0, self.scale, np.nan)[:, None]
@@ -89,12 +99,34 @@ class Windows:
         _sort_levels(quantiles)
         quantiles *= self.scale[:, None, None]
         quantiles += self.level[:, None, None]
-        np.maximum(quantiles, self._floor[:, None, None], out=quantiles)
+        spec, cleaned = self._spec, self._cleaned
+        if len(rows := self._idle_rows):
+            leads = np.arange(spec.first_lead, spec.horizon + 1)
+            quantiles[rows] *= ~idle_steps(self._idle_cells, cleaned.steps[rows], spec.seasons, leads)[:, None]
         if self._shift:
             self._shift.future_to_utc(quantiles.reshape(self._shape[0], -1, quantiles.shape[2]))
-        if len(self._counters):
-            quantiles[self._counters] = counters.from_increments(quantiles[self._counters], self._last_readings)
+        if self.courses:
+            self.courses.add_to(quantiles)
+        for row in self.flatlines:
+            hold(quantiles[row], cleaned.cells[row, -1])
+        self._bound(quantiles)
         return quantiles.reshape(output.shape)
+
+    def _bound(self, quantiles: Floats) -> None:
+        spec, cleaned, firsts = self._spec, self._cleaned, slice(None, None, self._shape[1])
+        lowest, highest = cleaned.changes.lowest, cleaned.changes.highest
+        floor = np.where(lowest < 0, -np.inf, 0.0)
+        if spec.lowest is not None:
+            floor[firsts] = -np.inf
+            floor[cleaned.counters] = 0
+        np.maximum(quantiles, floor[:, None, None], out=quantiles)
+        keep_within_limits(quantiles, cleaned.cells, lowest, highest)
+        if len(rows := cleaned.counters):
+            quantiles[rows] = counters.from_increments(quantiles[rows], cleaned.last_readings)
+        if spec.lowest is not None:
+            quantiles[firsts] = np.maximum(quantiles[firsts], spec.lowest)
+        if spec.highest is not None:
+            quantiles[firsts] = np.minimum(quantiles[firsts], spec.highest)
 
 
 def _normalise(cells: Floats, spec: ModelSpec) -> tuple[Floats, Floats]:

@@ -6,6 +6,7 @@ from typing import Annotated, Literal, NotRequired
 from pydantic import ConfigDict, Field, with_config
 from typing_extensions import TypedDict
 
+from forecast_core.file_options import SeriesKind
 from forecast_core.table import LARGEST_NUMBER, MAX_ID_BYTES
 
 MAX_BODY_BYTES = 16 * 2**20
@@ -54,8 +55,10 @@ class ForecastReply(TypedDict):
     model: str
     model_version: str
     method: Literal["model", "baseline"]
+    kind: SeriesKind
     as_of: datetime
     step: str
+    timezone: str
     imputed: int
     notes: list[str]
     forecast: dict[str, list[float] | list[str]]

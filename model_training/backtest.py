@@ -11,6 +11,7 @@ from forecast_core.frames import Frames
 from forecast_core.gaps import fill_gaps
 from forecast_core.prediction import predict
 from forecast_core.spec import MEDIAN, ModelSpec
+from forecast_core.table import Series
 from forecast_core.windows import Predictor, Windows
 from model_training.splits import Part
 
@@ -40,7 +41,12 @@ class Backtest:
                 for cells in (frames.targets[..., :-1], frames.covariates):
                     cells[rng.random(cells.shape) < hidden_share] = np.nan
             batches.append((future, answer(frames, spec, network), naive, last))
-        return cls(part, *map(np.concatenate, zip(*batches, strict=True)))
+        backtest = cls(part, *map(np.concatenate, zip(*batches, strict=True)))
+        for number, (series, own) in part.panel.slower.items():
+            rows = np.flatnonzero(backtest.series == number)
+            for some in np.array_split(rows, len(rows) // _BATCH_SIZE + 1) if len(rows) else ():
+                backtest.output[some] = _at_own_step(series, own, part.panel.axis[part.origins[some]], spec)
+        return backtest
 
     @property
     def spec(self) -> ModelSpec:
@@ -75,6 +81,16 @@ def answer(frames: Frames, spec: ModelSpec, network: Predictor | None) -> Floats
         assert network, "no baseline stands in for a classifier"
         return network(Windows(frames, spec).inputs).astype(np.float64)
     return predict(frames, spec, network).quantiles
+
+
+def _at_own_step(series: Series, own: ModelSpec, origins: Ints, spec: ModelSpec) -> Floats:
+    """What the service answers for a slower series. Each of the model's leads takes the nearest of the series' own."""
+    ends = spec.step.from_axis(origins + spec.step.width // 2, spec.zone)
+    counts = series.target["time"].searchsorted(ends).tolist()
+    histories = [Series(series.target[max(count - own.context, 0) : count], series.features) for count in counts]
+    quantiles = predict(Frames.from_series(histories, own), own, None).quantiles
+    leads = np.arange(spec.first_lead, spec.horizon + 1) * spec.step.duration / own.step.duration
+    return quantiles.take(np.rint(leads).astype(np.int64) - own.first_lead, axis=3, mode="clip")
 
 
 def unitless_error(actual: Floats, output: Floats, deviations: Floats) -> float:

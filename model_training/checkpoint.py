@@ -19,7 +19,7 @@ from model_training.networks import find_network
 from model_training.networks.base import Network
 from model_training.splits import Part
 
-CHECKPOINT_FORMAT = 1
+CHECKPOINT_FORMAT = 2
 RUN_FILE = "run.json"
 _FILE_STEMS = ("weights", "train_windows", "validation_windows")
 _CALIBRATION_WINDOWS = 512
@@ -39,14 +39,15 @@ class Sample:
         return cls(*part.cut(slice(None)), part.deviations())
 
     def to_bytes(self) -> bytes:
-        arrays = {**vars(self.frames), "future": self.future, "deviations": self.deviations}
+        arrays = {name: getattr(self.frames, name) for name in ("origins", "targets", "covariates")}
+        arrays |= {"future": self.future, "deviations": self.deviations}
         return safetensors.numpy.save({name: np.ascontiguousarray(array) for name, array in arrays.items()})
 
     @classmethod
     def from_bytes(cls, content: bytes) -> Self:
         arrays = safetensors.numpy.load(content)
-        future, deviations = arrays.pop("future"), arrays.pop("deviations")
-        return cls(Frames(**arrays), future, deviations)
+        frames = Frames(arrays["origins"], arrays["targets"], arrays["covariates"])
+        return cls(frames, arrays["future"], arrays["deviations"])
 
 
 @dataclass(frozen=True)

@@ -1,18 +1,21 @@
 """All series of a table on one flat grid, of which every window is a view."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from forecast_core.arrays import Floats, Ints
+from forecast_core.arrays import Floats, Ints, Mask
+from forecast_core.counters import read_register
 from forecast_core.errors import RollcastError
-from forecast_core.frames import Frames, covariate_grid
-from forecast_core.grid import Grid
+from forecast_core.file_options import SeriesKind
+from forecast_core.forecaster import slower_spec
+from forecast_core.frames import Frames, covariate_grid, target_grid
+from forecast_core.grid import WILD, Snapped
 from forecast_core.spec import ModelSpec
 from forecast_core.table import LARGEST_NUMBER, NO_POINTS, Points, Series, SeriesTable, category_code, make_points
+from forecast_core.wild import wild_readings
 
 MAX_CELLS = 500_000_000
 
@@ -25,6 +28,9 @@ class _Piece:
     origin: int
     steps: Ints
     columns: list[tuple[Ints, Floats]]
+
+    def size(self, spec: ModelSpec) -> int:
+        return int(self.steps[-1] - self.steps[0]) + spec.context + spec.horizon
 
 
 @dataclass(frozen=True)
@@ -41,19 +47,36 @@ class Panel:
     """[readings]"""
     series: Ints
     """[readings]: an index into `series_ids`."""
+    kinds: list[SeriesKind]
+    """Of each series."""
+    slower: dict[int, tuple[Series, ModelSpec]]
+    """The series that come too slowly for the step, by number, and how the baseline answers them in service."""
+    set_aside: int
+    """The readings that are wild beyond doubt. They are left out, so that they are neither learned nor scored."""
 
     @classmethod
     def build(cls, table: SeriesTable, spec: ModelSpec) -> Self:
-        pieces = [piece for index, one in enumerate(table.series.values()) for piece in _cut(one, index, spec)]
+        pieces: list[_Piece] = []
+        columns, kinds, slower, set_aside = 1 + len(spec.feature_names), [], {}, 0
+        room = MAX_CELLS // columns
+        for index, one in enumerate(table.series.values()):
+            snapped = target_grid(spec).snap(_as_categories(one.target) if spec.classes else one.target)
+            own, wild = _cut(one, snapped, index, spec)
+            pieces += own
+            set_aside += wild
+            kinds.append(snapped.kind)
+            is_sparse = len(snapped.steps) > 1 and 1.4 * len(snapped.steps) < 1 - snapped.steps[0]
+            if is_sparse and spec.targets and (own_spec := slower_spec(one, spec)):
+                slower[index] = one, own_spec
+            room -= sum(piece.size(spec) for piece in own)
+            if room < 0:
+                raise RollcastError(
+                    f"at steps of {spec.step} the data fills more than {MAX_CELLS:,} cells: "
+                    "use a longer --step, fewer columns or fewer series"
+                )
         if not pieces:
             raise RollcastError(f"no reading falls on a step of {spec.step}: check --target and --step")
-        sizes = [int(piece.steps[-1] - piece.steps[0]) + spec.context + spec.horizon for piece in pieces]
-        columns = 1 + len(spec.feature_names)
-        if sum(sizes) * columns > MAX_CELLS:
-            raise RollcastError(
-                f"at steps of {spec.step} the data fills more than {MAX_CELLS:,} cells: "
-                "use a longer --step, fewer columns or fewer series"
-            )
+        sizes = [piece.size(spec) for piece in pieces]
         cells = np.full((columns, sum(sizes)), np.nan)
         positions = []
         for piece, size, end in zip(pieces, sizes, np.cumsum(sizes), strict=True):
@@ -64,7 +87,19 @@ class Panel:
             positions.append(piece.steps - first_step + end - size)
         axis = np.concatenate([piece.origin + piece.steps * spec.step.width for piece in pieces])
         series = np.repeat([piece.series for piece in pieces], [len(piece.steps) for piece in pieces])
-        return cls(spec, list(table.series), cells, np.concatenate(positions), axis, series)
+        return cls(spec, list(table.series), cells, np.concatenate(positions), axis, series, kinds, slower, set_aside)
+
+    @property
+    def note(self) -> str | None:
+        notes = []
+        if self.set_aside:
+            notes.append(f"wild readings are neither learned nor scored, and there are {self.set_aside:,}")
+        if self.slower:
+            notes.append(
+                f"the baseline answers {len(self.slower):,} of the series at their own step, "
+                f"as they come too slowly for steps of {self.spec.step}"
+            )
+        return "; ".join(notes) or None
 
     @property
     def outputs(self) -> int:
@@ -82,7 +117,8 @@ class Panel:
         spans = self.views[self.positions[readings] - spec.context + 1]
         outputs, covariates = np.split(spans, [self.outputs], axis=1)
         covariates[:, [not covariate.known_ahead for covariate in spec.covariates], spec.context :] = np.nan
-        frames = Frames(self.axis[readings], outputs[:, : len(spec.targets), : spec.context], covariates)
+        kinds = [self.kinds[series] for series in self.series[readings].tolist()]
+        frames = Frames(self.axis[readings], outputs[:, : len(spec.targets), : spec.context], covariates, kinds)
         return frames, outputs[..., spec.context + spec.first_lead - 1 :]
 
     def readings_within(self, first: int, last: int) -> Ints:
@@ -116,20 +152,37 @@ class Panel:
         return totals / np.where(totals > 0, counts, np.nan)
 
 
-def _cut(series: Series, index: int, spec: ModelSpec) -> Iterator[_Piece]:
-    grid = Grid(spec.step, spec.zone, spec.aggregate)
-    origin, steps, values = grid.snap(_as_categories(series.target) if spec.classes else series.target)
-    steps, values = steps[is_last := np.diff(steps, append=1) != 0], values[is_last]
+def _cut(series: Series, target: Snapped, index: int, spec: ModelSpec) -> tuple[list[_Piece], int]:
+    """With the number of wild readings that the pieces leave out."""
+    others = [target_grid(spec).snap(series.features.get(name, NO_POINTS), target.origin) for name in spec.targets[1:]]
+    columns, set_aside = [], 0
+    for snapped in (target, *others):
+        is_last = np.diff(snapped.steps, append=snapped.steps[-1:] + 1) != 0
+        is_sound = is_last & ~_is_wild(snapped, spec) if spec.targets else is_last
+        columns.append((snapped.steps[is_sound], snapped.values[is_sound]))
+        set_aside += int(is_last.sum() - is_sound.sum())
+    steps = columns[0][0]
     if spec.classes:
-        values = _class_numbers(values, spec)
-    grids = [grid] * len(spec.targets[1:]) + [covariate_grid(spec)] * len(spec.covariates)
-    columns = [(steps, values)] + [
-        column_grid.snap(series.features.get(name, NO_POINTS), origin)[1:]
-        for name, column_grid in zip(spec.feature_names, grids, strict=True)
-    ]
-    for stretch in np.split(steps, np.flatnonzero(np.diff(steps) > spec.context + spec.horizon) + 1):
-        if len(stretch):
-            yield _Piece(index, origin, stretch, columns)
+        columns[0] = steps, _class_numbers(columns[0][1], spec)
+    for covariate in spec.covariates:
+        snapped = covariate_grid(spec).snap(series.features.get(covariate.name, NO_POINTS), target.origin)
+        columns.append((snapped.steps, snapped.values))
+    stretches = np.split(steps, np.flatnonzero(np.diff(steps) > spec.context + spec.horizon) + 1)
+    return [_Piece(index, target.origin, stretch, columns) for stretch in stretches if len(stretch)], set_aside
+
+
+def _is_wild(snapped: Snapped, spec: ModelSpec) -> Mask:
+    is_wild = np.zeros(len(snapped.steps), dtype=bool) if snapped.marks is None else snapped.marks == WILD
+    if snapped.kind != "state":
+        # Gaps are closed up to whole seasons, which keeps each reading's phase and the array small.
+        cycle = max(spec.seasons[:2], default=1)
+        places = np.cumsum((np.diff(snapped.steps, prepend=snapped.steps[:1] - 1) - 1) % cycle + 1) - 1
+        cells = np.full(places.max(initial=0) + 1, np.nan)
+        cells[places] = snapped.values
+        is_wild |= np.isin(places, wild_readings(cells, spec.seasons, beyond_doubt=True))
+    if snapped.kind == "counter" and (register := read_register(snapped.values, spec.step)):
+        is_wild |= np.isnan(register.readings)
+    return is_wild
 
 
 def label_text(number: float) -> str:

@@ -8,10 +8,12 @@ import numpy as np
 from forecast_core.calendar_features import holiday_table
 from forecast_core.errors import RollcastError
 from forecast_core.file_options import FileOptions
+from forecast_core.grid import Grid
 from forecast_core.spec import DEFAULT_BUFFER, Covariate, FittedScale, ModelSpec
 from forecast_core.steps import Step
-from forecast_core.table import SeriesTable
+from forecast_core.table import Series, SeriesTable
 from forecast_core.timing import resolve_horizon, resolve_step
+from forecast_core.wild import wild_readings
 from forecast_core.windows import Windows
 from model_training.config import FeatureConfig, TrainConfig
 from model_training.panel import label_text
@@ -26,9 +28,8 @@ _SCALER_WINDOWS = 4096
 
 def plan(table: SeriesTable, options: FileOptions, config: TrainConfig) -> ModelSpec:
     """The spec before anything is fitted."""
-    step = resolve_step(table.step, options)
-    points_per_step = 1.0 if step == table.step else max(step.duration / table.step.duration, 1.0)
-    longest = int(max(len(series.target) for series in table.series.values()) / points_per_step)
+    step = resolve_step(table, options)
+    longest = max(_steps_of_history(series, step, options) for series in table.series.values())
     if longest < MIN_STEPS:
         raise RollcastError(f"too short to train on: it takes {MIN_STEPS} steps of {step}, and there are {longest}")
     if config.holidays:
@@ -38,10 +39,11 @@ def plan(table: SeriesTable, options: FileOptions, config: TrainConfig) -> Model
         step=step,
         zone=options.zone,
         aggregate=options.aggregate,
+        kind=options.kind,
         context=context,
         horizon=_horizon(config, step),
         min_history=min(_MIN_HISTORY, context // 2),
-        points_per_step=points_per_step,
+        points_per_step=max(_points_per_step(series, step, context) for series in table.series.values()),
         targets=options.target_names,
         last_step_only=config.last_step_only,
         covariates=tuple(
@@ -71,6 +73,18 @@ def baseline_alone(spec: ModelSpec) -> ModelSpec:
     return spec.baseline.replacing(
         context=DEFAULT_BUFFER, last_step_only=spec.last_step_only, points_per_step=spec.points_per_step
     )
+
+
+def _steps_of_history(series: Series, step: Step, options: FileOptions) -> int:
+    return len(np.unique(Grid(step, options.zone, options.aggregate, options.kind).snap(series.target).steps))
+
+
+def _points_per_step(series: Series, step: Step, context: int) -> float:
+    """Over the newest context, where a series has more than one."""
+    times = series.target["time"]
+    recent = times[times.searchsorted(times[-1] - context * step.duration) :] if len(times) else times
+    density = (len(recent) - 1) * step.duration / max(np.ptp(recent), step.duration) if len(recent) > 1 else 1
+    return round(float(density), 3) if density > 1.25 else 1.0
 
 
 def _horizon(config: TrainConfig, step: Step) -> int:
@@ -108,6 +122,7 @@ def _fit_covariates(train: Part, table: SeriesTable) -> tuple[Covariate, ...]:
             commonest = Counter(values.tolist()).most_common(MAX_CATEGORIES)
             fit: dict[str, object] = {"categories": tuple(sorted(texts[code] for code, _ in commonest))}
         else:
+            values = np.delete(values, wild_readings(values, (), beyond_doubt=True))
             fit = {"mean": float(values.mean()), "deviation": float(values.std()) if np.ptp(values) else 1.0}
         covariates.append(covariate.replacing(**fit))
     return tuple(covariates)

@@ -42,6 +42,11 @@ class Part:
     def batches(self, size: int = 512) -> Iterator[tuple[Frames, Floats]]:
         return (self.cut(slice(first, first + size)) for first in range(0, len(self), size))
 
+    def for_the_network(self) -> "Part":
+        """Without the series that come too slowly for the step, which the network never serves."""
+        is_slower = np.isin(self.panel.series[self.origins], list(self.panel.slower))
+        return Part(self.panel, self.origins[~is_slower], self.end)
+
     def deviations(self) -> Floats:
         """[B, outputs]: the standard deviation of each window's series, up to the period's end."""
         return self.panel.deviations(self.end)[self.panel.series[self.origins]]
@@ -71,6 +76,12 @@ class Parts(NamedTuple):
 
 
 def split(panel: Panel, config: SplitConfig) -> Parts:
+    """The parts to train, validate and test a network on."""
+    train, validation, test = split_every_series(panel, config)
+    return Parts(train.for_the_network(), validation.for_the_network(), test)
+
+
+def split_every_series(panel: Panel, config: SplitConfig) -> Parts:
     axis = panel.axis
     train_end, validation_end = _cuts(panel, config)
     train = period(panel, int(axis.min()) - 1, train_end)

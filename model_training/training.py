@@ -22,7 +22,7 @@ from model_training.networks import find_network
 from model_training.networks.base import Network
 from model_training.panel import Panel
 from model_training.planning import baseline_alone, fitted, plan
-from model_training.splits import Parts, split
+from model_training.splits import Parts, split, split_every_series
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +43,8 @@ class Run:
     def backtests(self) -> dict[str, Backtest]:
         """By the name of the part."""
         most = self.checkpoint.config.report.windows
-        parts = {name: part.thinned(most) for name, part in self.parts._asdict().items() if len(part)}
+        every = split_every_series(self.parts.train.panel, self.checkpoint.config.split)
+        parts = {name: part.thinned(most) for name, part in every._asdict().items() if len(part)}
         return {name: Backtest.of(part, self.predictor) for name, part in parts.items()}
 
     @cached_property
@@ -62,6 +63,8 @@ def train(table: SeriesTable, options: FileOptions, config: TrainConfig, scratch
     """With a `scratch` folder, the same call goes on from where an interrupted one stopped."""
     config = resolve(config)
     parts = prepare(table, options, config)
+    if note := parts.train.panel.note:
+        log.warning("Note: %s", note)
     if shortfall := find_shortfall(parts):
         if config.task == "classify":
             raise RollcastError(f"{shortfall}: bring more rows")

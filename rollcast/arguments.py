@@ -7,6 +7,7 @@ from pathlib import Path
 from rollcast import serving_arguments
 
 _AGGREGATES = ("last", "mean", "sum", "max")
+_KINDS = ("level", "amount", "counter", "state", "events")
 _DEVICES = ("auto", "cpu", "cuda")
 
 
@@ -46,7 +47,7 @@ def build_parser() -> ArgumentParser:
     rollback = command("rollback", "switch a bundle back to the version that the last export replaced")
     rollback.add_argument("bundle", type=Path, metavar="BUNDLE")
 
-    serving_arguments.add_serve(command("serve", "serve forecasts over HTTP"), _AGGREGATES)
+    serving_arguments.add_serve(command("serve", "serve forecasts over HTTP"), _AGGREGATES, _KINDS)
 
     push = command("push", "load a file's history into a running service")
     serving_arguments.add_push(push)
@@ -82,6 +83,8 @@ def _add_file(parser: ArgumentParser) -> None:
     add("--known", action="append", metavar="COL", help="an input that is known ahead too (repeatable)")
     add("--step", help="the step to forecast at, such as 15min, 1d or 1mo")
     add("--aggregate", choices=_AGGREGATES, help="how finer points make up a step")
+    add("--kind", choices=_KINDS, help="what the target measures (default: told from the file)")
+    add("--count", action="store_true", default=None, help="forecast the number of rows, in place of a --target")
     add("--timezone", metavar="ZONE", help="the local time zone, such as Europe/Berlin")
     add("--stamp", choices=("start", "end"), help="which end of its interval a row is stamped with")
     add("--missing", action="append", metavar="CODE", help="a value that means missing (--missing=-200), or none")

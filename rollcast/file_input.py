@@ -10,6 +10,7 @@ from forecast_core.any_step import AnyStepForecaster
 from forecast_core.errors import RollcastError
 from forecast_core.file_options import FileOptions
 from forecast_core.forecaster import ModelForecaster
+from forecast_core.series_options import SeriesOptions
 from forecast_core.spec import ModelSpec
 from forecast_core.table import Series
 from forecast_core.timing import resolve_step
@@ -63,9 +64,14 @@ def forecaster_for(reading: Reading, bundle: "Bundle | None", horizon: str | Non
     options = reading.options
     if bundle and not bundle.manifest.spec.any_step:
         require_same_step(reading, bundle.manifest.file_options)
-        return bundle.in_zone(options.timezone)
-    any_step = AnyStepForecaster(bundle.forecaster if bundle else None, options.zone, None, horizon, options.aggregate)
-    forecaster = any_step.at(resolve_step(reading.table.step, options))
+        return bundle.under(
+            SeriesOptions(kind=options.kind, aggregate=options.aggregate, timezone=bundle.zone_in(options.timezone))
+        )
+    step = resolve_step(reading.table, options)
+    own = SeriesOptions(
+        step=str(step), horizon=horizon, aggregate=options.aggregate, kind=options.kind, timezone=options.zone
+    )
+    forecaster = AnyStepForecaster(bundle.forecaster if bundle else None, own).at(step)
     if bundle and options.target_names[1:]:
         raise RollcastError("a zero-shot model takes one target: add --wide to forecast each column as a series")
     return ModelForecaster(forecaster.spec.replacing(targets=options.target_names), forecaster.network)

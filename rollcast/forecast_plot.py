@@ -14,9 +14,8 @@ from forecast_core.arrays import Ints
 from forecast_core.clock import to_wall
 from forecast_core.forecast import Forecasts, timeline
 from forecast_core.forecast_table import Period
-from forecast_core.grid import Grid
 from forecast_core.spec import ModelSpec
-from forecast_core.table import NO_POINTS, Series
+from forecast_core.wild import wild_readings
 from model_training.report.figures import ACTUAL, MODEL, label_times, to_png
 
 _MOST_PANELS = 8
@@ -25,7 +24,6 @@ _HORIZONS_OF_HISTORY = 5
 
 class Subject(NamedTuple):
     name: str
-    series: Series
     forecasts: Forecasts
     row: int
 
@@ -36,28 +34,35 @@ def plot(subjects: Sequence[Subject], spec: ModelSpec, period: Period) -> bytes:
     def draw(figure: Figure) -> None:
         for axes, (subject, target) in zip(figure.subplots(len(panels), squeeze=False).flat, panels, strict=True):
             forecast = subject.forecasts.take([subject.row])
-            _panel(axes, forecast, subject.series, spec, target, period)
+            _panel(axes, forecast, spec, target, period)
             title = [subject.name] * (len(subjects) > 1 or len(spec.targets) == 1)
             title += [spec.targets[target]] * (len(spec.targets) > 1)
             axes.set_title(f"{', '.join(title)}: forecast by the {forecast.methods[0]}")
         if len(panels) < (wanted := len(subjects) * len(spec.targets)):
             figure.suptitle(f"The first {len(panels)} of {wanted:,} forecasts")
-        figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=3)
+        figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=4)
 
     return to_png(draw, 11, 1 + 2.6 * len(panels))
 
 
-def _panel(axes: Axes, forecast: Forecasts, series: Series, spec: ModelSpec, target: int, period: Period) -> None:
-    step, shown = forecast.leads.step, max(_HORIZONS_OF_HISTORY * spec.horizon, 48)
+def _panel(axes: Axes, forecast: Forecasts, spec: ModelSpec, target: int, period: Period) -> None:
+    step, cells = forecast.leads.step, forecast.histories[0, target].copy()
     local = partial(_local_times, zone=spec.zone)
-    points = series.features.get(spec.targets[target], NO_POINTS) if target else series.target
-    history = Grid(step, spec.zone, spec.aggregate).steps_around([points], forecast.origins, shown, 0)[0]
-    past = step.from_axis(forecast.origins + np.arange(1 - shown, 1) * step.width, spec.zone)
-    axes.plot(local(past), history, ".-", color=ACTUAL, linewidth=1.1, markersize=2, label="history")
+    shown = min(max(_HORIZONS_OF_HISTORY * forecast.leads.last, 48), len(cells))
+    past = local(step.from_axis(forecast.origins + np.arange(1 - len(cells), 1) * step.width, spec.zone))
+    # At the top edge, or one of them would flatten everything else.
+    wild = wild_readings(cells, step.seasons, beyond_doubt=True)
+    cells[wild] = np.nan
+    if len(wild := wild[wild >= len(cells) - shown]):
+        edge_of_axes = axes.get_xaxis_transform()
+        axes.plot(past[wild], [0.97] * len(wild), "x", color=ACTUAL, transform=edge_of_axes, label="wild reading")
+    axes.plot(past[-shown:], cells[-shown:], ".-", color=ACTUAL, linewidth=1.1, markersize=2, label="history")
 
     timestamps = timeline(forecast.leads, spec.zone, forecast.origins.item())[1:]
     rows = period.rows(forecast.leads, timestamps)
-    ahead, (low, median, high) = local(timestamps[rows].astype(np.int64)), forecast.bands[0, target, :, rows]
+    band = forecast.bands[0, target].copy()
+    band[:, list(forecast.closed.get(0, ()))] = np.nan
+    ahead, (low, median, high) = local(timestamps[rows].astype(np.int64)), band[:, rows]
     axes.plot(ahead, median, ".-", color=MODEL, markersize=2 if len(ahead) > 1 else 8, label="forecast")
     edge = 0 if len(ahead) > 1 else 6  # a band of one step has no area
     axes.fill_between(ahead, low, high, color=MODEL, alpha=0.18, linewidth=edge, label="80% band")

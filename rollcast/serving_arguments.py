@@ -4,13 +4,14 @@ from argparse import ArgumentParser
 from pathlib import Path
 
 
-def add_serve(parser: ArgumentParser, aggregates: tuple[str, ...]) -> None:
+def add_serve(parser: ArgumentParser, aggregates: tuple[str, ...], kinds: tuple[str, ...]) -> None:
     parser.epilog = (
         "Each option is also a variable, such as ROLLCAST_BATCH_SIZE. Keys come from ROLLCAST_API_KEY "
         "(read and write) and ROLLCAST_READ_KEY. Those and ROLLCAST_REDIS may end in _FILE, to name a file instead."
     )
     add = parser.add_argument
     add("path", nargs="?", type=Path, metavar="PATH", help="a bundle, or a folder of them (default: the baseline)")
+    add("--routes", type=Path, metavar="FILE", help="models and settings by series id (default: PATH/routes.toml)")
     add("--host", help="default: 127.0.0.1; any other than loopback needs a key")
     add("--port", type=int, help="default: 8000")
     add("--workers", type=int, metavar="N", help="processes (default: 1)")
@@ -31,6 +32,7 @@ def add_serve(parser: ArgumentParser, aggregates: tuple[str, ...]) -> None:
     add("--step", help="default: each series' own")
     add("--horizon", help="steps, or a duration such as 48h (default: follows the step)")
     add("--aggregate", choices=aggregates, help="how finer points make up a step")
+    add("--kind", choices=kinds, help="what the series measure (default: told from each one's points)")
 
 
 def add_push(parser: ArgumentParser) -> None:

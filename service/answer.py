@@ -7,6 +7,7 @@ import orjson
 from numpy.typing import NDArray
 
 from forecast_core.errors import RollcastError
+from forecast_core.file_options import SeriesKind
 from forecast_core.forecast import Forecasts, Leads, Method
 from forecast_core.forecast_table import table_columns
 from forecast_core.steps import Step
@@ -36,13 +37,18 @@ class Heading(NamedTuple):
     origin: int
     imputed: int
     method: Method
+    kind: SeriesKind
     notes: list[str]
+    closed: list[int]
+    """The rows of the tables that a reply leaves out."""
 
 
 def to_lines(forecasts: Forecasts, levels: tuple[float, ...]) -> list[bytes]:
     step, first, last = forecasts.leads
-    leads = orjson.Fragment(orjson.dumps((step.count, step.unit, first, last)))
-    fields = forecasts.origins.tolist(), forecasts.imputed.tolist(), forecasts.methods, forecasts.notes
+    leads = orjson.Fragment(orjson.dumps((step.count, step.unit, step.split, first, last)))
+    closed = [forecasts.closed.get(row, ()) for row in range(len(forecasts))]
+    counts = forecasts.origins.tolist(), forecasts.imputed.tolist()
+    fields = *counts, forecasts.methods, forecasts.kinds, forecasts.notes, closed
     headings = map(orjson.dumps, zip([leads] * len(forecasts), *fields, strict=True))
     targets = range(forecasts.quantiles.shape[1] or 1)
     tables = (_tables(table_columns(forecasts, target, levels)) for target in targets)
@@ -50,8 +56,8 @@ def to_lines(forecasts: Forecasts, levels: tuple[float, ...]) -> list[bytes]:
 
 
 def read_heading(line: bytes) -> Heading:
-    (count, unit, first, last), *others = orjson.loads(line)
-    return Heading(Leads(Step(count, unit), first, last), *others)
+    (count, unit, split, first, last), *others = orjson.loads(line)
+    return Heading(Leads(Step(count, unit, split), first, last), *others)
 
 
 def _tables(columns: dict[str, NDArray[Any]]) -> list[bytes]:

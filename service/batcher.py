@@ -36,9 +36,11 @@ class Batcher:
 
     async def cached(self, series_ids: Sequence[str], wishes: Sequence[Wish]) -> list[Result | None]:
         """None where there is no current forecast. Every wish must be one that `may_be_cached`."""
-        found, route = await self._store.read(series_ids, ()), self._registry.lineup.route
+        found, lineup = await self._store.read(series_ids, ()), self._registry.lineup
         return [
-            cached_answer(wish.model or route(series_id), stamp, memo) if stamp else unknown_series(series_id)
+            cached_answer(lineup.in_place_of(lineup.route(series_id), wish.model), stamp, memo)
+            if stamp
+            else unknown_series(series_id)
             for series_id, wish, stamp, memo in zip(series_ids, wishes, found.stamps, found.memos, strict=True)
         ]
 
@@ -105,7 +107,9 @@ class Batcher:
         results: dict[Wish, dict[str, Result]] = {wish: {} for wish in wanted}
         with self.right_of_way:
             for wish, all_ids in wanted.items():
-                for routed, ids in self._registry.lineup.by_route(dict.fromkeys(all_ids)).items():
-                    found = await self._pipeline.read(ids, wish.model or routed)
-                    results[wish] |= await self._pipeline.answer(found, routed, "request", wish)
+                lineup = self._registry.lineup
+                for routed, ids in lineup.by_route(dict.fromkeys(all_ids)).items():
+                    model = lineup.in_place_of(routed, wish.model)
+                    found = await self._pipeline.read(ids, model)
+                    results[wish] |= await self._pipeline.answer(found, routed, "request", Wish(model, wish.levels))
         return [results[wish] for _, wish in requests]

@@ -1,13 +1,17 @@
 """Checks observations one by one, so that a bad point costs no good one."""
 
+from collections import defaultdict
+from collections.abc import Sequence
 from math import nan
 from typing import Any
 
+import numpy as np
 from pydantic import TypeAdapter, ValidationError
 
 from forecast_core import clock
 from forecast_core.errors import RollcastError
-from forecast_core.table import LARGEST_NUMBER, MAX_ID_BYTES, category_code
+from forecast_core.kinds import repeats_add_up
+from forecast_core.table import LARGEST_NUMBER, MAX_ID_BYTES, POINT, category_code
 from forecast_core.wire import MAX_TEXT, Observation, Rejection
 from service.merging import Refusals, Writes
 from service.metrics import Metrics
@@ -29,30 +33,40 @@ _RULES = {
 class Intake:
     """Observations, sorted into points to write and rejections."""
 
-    __slots__ = ("_lineup", "_now", "_observations", "_writes", "rejections")
+    __slots__ = ("_lineup", "_now", "_observations", "_withdrawn", "_writes", "rejections")
 
-    def __init__(self, items: list[Any], lineup: Lineup) -> None:
+    def __init__(self, items: list[Any], lineup: Lineup, requests: Sequence[range] = ()) -> None:
+        """`requests` are the rows of each, where the items come from several."""
         self._lineup, self._now = lineup, clock.now()
         self._writes = Writes({}, {})
+        self._withdrawn: dict[str, set[int]] = {}
+        """The times ahead of the clock for which a series was sent null."""
         self.rejections: dict[int, tuple[str, str]] = {}
         """By index: the kind, for the metrics, and the reason."""
         self._observations = self._validated(items)
-        points, zone, now = self._writes.points, lineup.zone, self._now
+        points, now, repeating = self._writes.points, self._now, set()
+        zone = None if lineup.has_route_zones else lineup.zone
         for index, observation in enumerate(self._observations):
             if observation is None:
                 continue
             series_id, value = observation["series_id"], observation.get("value")
             try:
-                time = parse_timestamp(observation["timestamp"], zone)
+                time = parse_timestamp(observation["timestamp"], zone or lineup.zone_of(series_id))
             except RollcastError as error:
                 self.rejections[index] = "timestamp", str(error)
                 continue
+            column = points.get((series_id, VALUE))
+            if column and time in column:
+                repeating.add(series_id)
             if value is None or time > now or len(observation) > 3 or len(series_id) > MAX_ID_BYTES // 4:
                 self._take_with_care(index, observation, time)
-            elif column := points.get((series_id, VALUE)):
+            elif column:
                 column[time] = value
             else:
                 points[series_id, VALUE] = {time: value}
+        if summed := {series_id for series_id in repeating if lineup.route(series_id).may_hold_events}:
+            for rows in requests or [range(len(items))]:
+                self._add_up_events(summed, rows)
 
     def series_ids(self, rows: range | None = None) -> list[str]:
         """Of the accepted observations: all, or those of one request among several."""
@@ -68,6 +82,10 @@ class Intake:
 
     async def store(self, writer: Writer, metrics: Metrics, for_sweep: bool = True) -> None:
         self._writes.for_sweep = for_sweep
+        if self._withdrawn:
+            for series_id, times in (await writer.held_among(self._withdrawn)).items():
+                column = self._writes.points.setdefault((series_id, VALUE), {})
+                column.update(dict.fromkeys(times - column.keys(), nan))
         if refusals := await writer.write(self._writes):
             self._refuse(refusals)
         metrics.accepted.inc(self.accepted)
@@ -79,7 +97,7 @@ class Intake:
         for index, observation in self._accepted():
             for column in [VALUE] * ("value" in observation) + list(observation.get("features") or ()):
                 refusal = refusals.get((observation["series_id"], column))
-                time = parse_timestamp(observation["timestamp"], self._lineup.zone)
+                time = self._time_of(observation)
                 if refusal and (refusal.times is None or time in refusal.times):
                     self.rejections[index] = "limit", refusal.reason
 
@@ -90,6 +108,22 @@ class Intake:
     def _accepted(self, rows: range | None = None) -> list[tuple[int, Observation]]:
         given, rejected = self._observations, self.rejections
         return [(row, one) for row in rows or range(len(given)) if (one := given[row]) and row not in rejected]
+
+    def _time_of(self, observation: Observation) -> int:
+        return parse_timestamp(observation["timestamp"], self._lineup.zone_of(observation["series_id"]))
+
+    def _add_up_events(self, series_ids: set[str], rows: range) -> None:
+        """Within one request. A later one replaces the sum, so a retry stays safe."""
+        sent: defaultdict[str, list[tuple[int, float]]] = defaultdict(list)
+        for _, observation in self._accepted(rows):
+            if observation["series_id"] in series_ids and (value := observation.get("value")) is not None:
+                sent[observation["series_id"]].append((self._time_of(observation), value))
+        for series_id, pairs in sent.items():
+            points, model = np.array(pairs, POINT), self._lineup.route(series_id)
+            if model.kind == "events" or repeats_add_up(points["time"], points["value"], model.aggregate):
+                times, places = np.unique(points["time"], return_inverse=True)
+                sums = np.bincount(places, points["value"]).clip(-LARGEST_NUMBER, LARGEST_NUMBER)
+                self._writes.points[series_id, VALUE].update(zip(times.tolist(), sums.tolist(), strict=True))
 
     def _validated(self, items: list[Any]) -> list[Observation | None]:
         try:
@@ -107,9 +141,13 @@ class Intake:
             self.rejections[index] = objection
             return
         points = self._writes.points
-        # A null that lies ahead is no missed reading: it is how a table marks rows that hold only features.
-        if value is not None or ("value" in observation and time <= self._now):
-            points.setdefault((series_id, VALUE), {})[time] = nan if value is None else value
+        if value is not None:
+            points.setdefault((series_id, VALUE), {})[time] = value
+        elif "value" in observation and (time <= self._now or time in points.get((series_id, VALUE), ())):
+            points.setdefault((series_id, VALUE), {})[time] = nan
+        elif "value" in observation:
+            # A null that lies ahead is no missed reading, and must take no room. It only removes a value that is there.
+            self._withdrawn.setdefault(series_id, set()).add(time)
         for name, reading in features.items() if features else ():
             if isinstance(reading, str):
                 self._writes.texts.setdefault((series_id, name), set()).add(reading)

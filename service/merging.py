@@ -9,6 +9,8 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from forecast_core import clock
+from forecast_core.strays import LIVE_WITHIN, MOST_STRAYS
 from forecast_core.table import POINT, Points, category_code
 from forecast_core.wire import MAX_FEATURES
 from service.stores.contract import VALUE, Edit, Replacement, Stored, column_capacity, time_at
@@ -61,7 +63,7 @@ class Merger:
             values = edits[VALUE].points if VALUE in edits else held.get(VALUE)
             if column != VALUE and limit_ahead and values:
                 new = self._within_reach((series_id, column), old, new, time_at(values, -1))
-            if new and (edit := _newest_wins(old, new, column_capacity(column, self.capacity))).points != old:
+            if new and (edit := _merged(old, new, column, self.capacity)).points != old:
                 edits[column] = edit
                 if column != VALUE:
                     texts = {*catalog.get(column, {}).values(), *self.texts.get((series_id, column), ())}
@@ -82,6 +84,20 @@ class Merger:
             )
             self.refusals[column] = Refusal(reason, frozenset(new["time"][excess].tolist()))
         return np.delete(new, excess).tobytes()
+
+
+def _merged(old: bytes, new: bytes, column: str, capacity: int) -> Edit:
+    """Where a live feed needs the room, values stamped far ahead of it give way before its own history does."""
+    size, excess = POINT.itemsize, (len(old) + len(new)) // POINT.itemsize - capacity
+    if column != VALUE or excess <= 0 or abs(time_at(new, -1) - clock.now()) > LIVE_WITHIN:
+        return _newest_wins(old, new, column_capacity(column, capacity))
+    ahead = _points(old)["time"][_count_before(old, time_at(new, -1) + 1) :]
+    if len(ahead) <= MOST_STRAYS or ahead[0] - time_at(new, -1) <= max(LIVE_WITHIN, 3 * np.median(np.diff(ahead))):
+        return _newest_wins(old, new, capacity)
+    corrections = np.isin(_points(new)["time"], _points(old)["time"]).sum()
+    dropped = int(np.clip(excess - corrections, 0, len(ahead) - MOST_STRAYS))
+    edit = _newest_wins(old[: len(old) - dropped * size], new, capacity)
+    return edit._replace(removed=edit.removed + dropped)
 
 
 def _newest_wins(old: bytes, new: bytes, capacity: int) -> Edit:

@@ -1,6 +1,7 @@
 """Answers `POST /observations`. Small requests for a forecast go the whole way together, as one."""
 
 from collections.abc import Awaitable
+from itertools import accumulate, pairwise, starmap
 from typing import Any, TypeAlias
 
 import orjson
@@ -49,18 +50,17 @@ class Pushes:
         return _encoded(reply)
 
     async def _answer_together(self, pushes: list[_Push]) -> list[Reply]:
-        intake = Intake([item for items, _ in pushes for item in items], self._registry.lineup)
+        requests = list(starmap(range, pairwise([0, *accumulate(len(items) for items, _ in pushes)])))
+        intake = Intake([item for items, _ in pushes for item in items], self._registry.lineup, requests)
         with self._batcher.right_of_way:
             await intake.store(self._writer, self._metrics, for_sweep=False)
             results = await self._batcher.compute(intake.series_ids(), USUAL)
-        replies, first = [], 0
-        for items, query in pushes:
-            rows = range(first, first + len(items))
+        replies = []
+        for rows, (_, query) in zip(requests, pushes, strict=True):
             reply = intake.reply(rows)
             reply["forecasts"], reply["errors"] = [], []
             add_forecasts(reply, intake.series_ids(rows), results, query)
             replies.append(_encoded(reply))
-            first = rows.stop
         return replies
 
 

@@ -29,6 +29,11 @@ class Query:
     model: str | None
     target: str | None
     forecast: bool
+    text: bytes
+
+    def period_in(self, zone: str | None) -> Period:
+        """A time with no offset is in the zone of the series' route, if that has one."""
+        return (parse_query(self.text, zone) if zone else self).period or Period()
 
     def target_in(self, model: ServedModel) -> int:
         if self.target is None or self.target == "value":
@@ -48,7 +53,9 @@ def parse_query(query: bytes, zone: str) -> Query:
     start, end = (_time(given[name], zone) if name in given else None for name in ("start", "end"))
     period = Period(given.get("horizon"), start, end)
     levels = _levels(given["quantiles"]) if "quantiles" in given else BAND
-    return Query(None if period == Period() else period, levels, given.get("model"), given.get("target"), forecast)
+    return Query(
+        None if period == Period() else period, levels, given.get("model"), given.get("target"), forecast, query
+    )
 
 
 def _time(text: str, zone: str) -> int:

@@ -1,11 +1,9 @@
 """The models on disk, and which series each of them serves."""
 
 import fnmatch
-import glob
 import logging
 import re
-import tomllib
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,29 +12,48 @@ from forecast_core.errors import RollcastError
 from forecast_core.manifest import MANIFEST_FILE
 from forecast_core.runtime import DeviceUnavailableError, is_installed
 from service.errors import NotFoundError
-from service.served_model import BASELINE, ServedModel
+from service.routing import BASELINE, ROUTES_FILE, Route, read_routes, routes_by_name
+from service.served_model import ServedModel
 from service.settings import Settings
 
 log = logging.getLogger(__name__)
 
-ROUTES_FILE = "routes.toml"
 _NO_ROUTE = f"no model's route matches this series' id: add one to {ROUTES_FILE}"
 
 
 class Lineup:
     """The models in service at one moment. A change on disk makes a new lineup."""
 
-    def __init__(self, bundles: Mapping[str, Bundle], routes: Mapping[str, str] | None, settings: Settings) -> None:
+    def __init__(self, bundles: Mapping[str, Bundle], routes: Mapping[str, Route] | None, settings: Settings) -> None:
         zones = {bundle.manifest.spec.zone for bundle in bundles.values() if not bundle.manifest.spec.any_step}
         self.zone = settings.timezone or (zones.pop() if len(zones) == 1 else "UTC")
+        self._bundles, self._settings = bundles, settings
         self.models = {name: ServedModel(bundle, settings, self.zone) for name, bundle in bundles.items()}
         self.models.setdefault(BASELINE, ServedModel(None, settings, self.zone))
-        self.routes = routes = dict(routes or _routes_by_name(bundles))
-        self._matchers = [(re.compile(fnmatch.translate(key)).match, self.models[name]) for key, name in routes.items()]
-        self._only = self.models[routes.get("*", BASELINE)] if routes.keys() <= {"*"} else None
-        self._unrouted = ServedModel(None, settings, self.zone, _NO_ROUTE)
-        for model in self.models.values():
+        self._served = {Route(model=name): model for name, model in self.models.items()}
+        self.routes = routes = dict(routes or routes_by_name(bundles))
+        self._matchers = [
+            (re.compile(fnmatch.translate(pattern)).match, self._serving(route)) for pattern, route in routes.items()
+        ]
+        self._only = self._serving(routes.get("*", Route())) if routes.keys() <= {"*"} else None
+        self._unrouted = ServedModel(None, settings, self.zone, note=_NO_ROUTE if bundles else None)
+        self.has_route_zones = any(route.options.timezone for route in routes.values())
+        for model in self._served.values():
             model.warm_up()
+
+    def _serving(self, route: Route) -> ServedModel:
+        if route not in self._served:
+            self._served[route] = ServedModel(self._bundles.get(route.model), self._settings, self.zone, route.options)
+        return self._served[route]
+
+    def in_place_of(self, routed: ServedModel, asked: ServedModel | None) -> ServedModel:
+        """The model that a request asks for, under the settings of the series' route as far as it can take them."""
+        if asked is None or asked.name == routed.name:
+            return routed if asked is None or routed is not self._unrouted else asked
+        if asked.name not in self.models:  # it has been retired since the request came
+            return asked
+        options = routed.options.replacing(step=None, horizon=None) if asked.spec else routed.options
+        return self._serving(Route(model=asked.name, options=options))
 
     def __str__(self) -> str:
         bundled = [model for model in self.models.values() if model.bundle]
@@ -45,6 +62,10 @@ class Lineup:
 
     def route(self, series_id: str) -> ServedModel:
         return self._only or next((model for match, model in self._matchers if match(series_id)), self._unrouted)
+
+    def zone_of(self, series_id: str) -> str:
+        """That of the series' timestamps which have no offset."""
+        return self.route(series_id).options.timezone or self.zone
 
     def by_route(self, series_ids: Iterable[str]) -> dict[ServedModel, list[str]]:
         if self._only:
@@ -55,7 +76,8 @@ class Lineup:
         return groups
 
     def uses(self, model: ServedModel) -> bool:
-        return model.name in self.routes.values() or (model.name == BASELINE and "*" not in self.routes)
+        routed = {route.model for route in self.routes.values()}
+        return model.name in routed or (model.name == BASELINE and "*" not in self.routes)
 
     def named(self, name: str) -> ServedModel:
         if name not in self.models:
@@ -69,7 +91,7 @@ class Registry:
         self._settings = settings
         self._is_one_bundle = bool(settings.path and (settings.path / MANIFEST_FILE).exists())
         self._bundles: dict[str, Bundle] = {}
-        self._routes: dict[str, str] | None = None
+        self._routes: dict[str, Route] | None = None
         self._seen: dict[Path, object] = {}
         self.refused: dict[str, str] = {}
         """What is on disk and not in service, with the reason."""
@@ -92,7 +114,8 @@ class Registry:
             return None
         lineup = Lineup(self._bundles, self._routes, self._settings)
         if lineup.routes != self.lineup.routes:
-            log.warning("the routes are now %s (%s sets them)", lineup.routes, ROUTES_FILE)
+            names = {pattern: route.model for pattern, route in lineup.routes.items()}
+            log.warning("the routes are now %s (%s sets them)", names, ROUTES_FILE)
         if lineup.zone != self.lineup.zone:
             log.warning("timestamps with no offset are now read in %s (--timezone sets the zone)", lineup.zone)
         return lineup
@@ -103,12 +126,13 @@ class Registry:
 
     def _load(self) -> None:
         root = self._settings.path
-        if root is None:
+        routes_file = self._settings.routes or (root and root / ROUTES_FILE)
+        if routes_file is None:
             return
-        folders = self._folders(root)
-        seen = {path: _signature(path) for path in (*folders.values(), root / ROUTES_FILE)}
+        folders = self._folders(root) if root else {}
+        seen = {path: _signature(path) for path in (*folders.values(), routes_file)}
         # With no bundle at all, the folder is more likely in mid-copy or unmounted than meant to be empty.
-        if seen == self._seen or not folders:
+        if seen == self._seen or (root and not folders):
             return
         bundles, refused = {name: self._bundles[name] for name in folders if name in self._bundles}, {}
         for name, folder in folders.items():
@@ -118,12 +142,36 @@ class Registry:
                 except RollcastError as error:
                     refused[name] = str(error)
         try:
-            self._routes = _read_routes(root / ROUTES_FILE, [*bundles, BASELINE])
+            self._routes = self._read_routes(routes_file, bundles)
         except RollcastError as error:
             refused[ROUTES_FILE] = str(error)
-            routed = (self._routes or {}).values()  # these stay, and so must their models
-            bundles = {name: bundle for name, bundle in self._bundles.items() if name in routed} | bundles
+            bundles = self._fitting_routes_in_service(bundles)
         self._bundles, self.refused, self._seen = bundles, refused, seen
+
+    def _read_routes(self, path: Path, bundles: Mapping[str, Bundle]) -> dict[str, Route] | None:
+        if not (self._settings.routes or path.exists()):
+            return None
+        routes = read_routes(path, [*bundles, BASELINE])
+        for pattern, route in routes.items():
+            if misfit := self._misfit(route, bundles):
+                raise RollcastError(f"{path}, route {pattern!r}: {misfit}")
+        return routes
+
+    def _misfit(self, route: Route, bundles: Mapping[str, Bundle]) -> str | None:
+        """Why the route's model cannot take its settings."""
+        try:
+            ServedModel(bundles.get(route.model), self._settings, "UTC", route.options)
+        except RollcastError as error:
+            return str(error)
+        return None
+
+    def _fitting_routes_in_service(self, bundles: Mapping[str, Bundle]) -> dict[str, Bundle]:
+        """Those routes stay, and so must each old model that has no successor which fits them."""
+        kept = dict(bundles)
+        for route in (self._routes or {}).values():
+            if route.model in self._bundles and (route.model not in bundles or self._misfit(route, bundles)):
+                kept[route.model] = self._bundles[route.model]
+        return kept
 
     def _folders(self, root: Path) -> dict[str, Path]:
         if self._is_one_bundle:
@@ -149,12 +197,6 @@ class Registry:
         return bundle
 
 
-def _routes_by_name(names: Collection[str]) -> dict[str, str]:
-    if len(names) == 1:
-        return {"*": next(iter(names))}
-    return {f"{glob.escape(name)}*": name for name in sorted(names, key=len, reverse=True)}
-
-
 def _signature(path: Path) -> object:
     """Changes whenever the file, or any file in the folder, does."""
     try:
@@ -165,19 +207,3 @@ def _signature(path: Path) -> object:
         return None
     # The status time too, so that mending a file's permissions counts.
     return {name: (stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for name, stat in stats.items()}
-
-
-def _read_routes(path: Path, models: list[str]) -> dict[str, str] | None:
-    if not path.exists():
-        return None
-    try:
-        routes = tomllib.loads(path.read_text("utf-8-sig"))
-    except (ValueError, OSError) as error:
-        raise RollcastError(
-            f'cannot read {path} ({error}): write lines such as "meter-*" = "load", with the pattern in quotes'
-        ) from None
-    if not routes or not all(isinstance(name, str) for name in routes.values()):
-        raise RollcastError(f'{path} must hold lines such as "meter-*" = "load", with the pattern in quotes')
-    if unknown := set(routes.values()) - set(models):
-        raise RollcastError(f"{path} names {', '.join(sorted(unknown))}: choose from the models {', '.join(models)}")
-    return routes

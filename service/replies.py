@@ -31,18 +31,21 @@ def limit_forecasts(series_ids: list[str]) -> None:
 def forecast_json(series_id: str, answer: Answer, query: Query, now: int) -> bytes:
     """A `ForecastReply`."""
     model, lines = answer.model, answer.lines.split(b"\n")
-    leads, timestamps, end, usual, belated = _opening(model.name, model.version, model.zone, lines[0])
+    leads, timestamps, closed, end, usual, belated = _opening(model.name, model.version, model.zone, lines[0])
     table = lines[1 + query.target_in(model) if query.target else 1]
     reply = b'{"series_id":%b,%b,%b}' % (orjson.dumps(series_id), belated if end < now else usual, table[1:])
-    if not query.period:
+    if not query.period and not closed:
         return reply
-    rows, whole = query.period.rows(leads, timestamps), orjson.loads(reply)
-    return orjson.dumps(whole | {"forecast": {name: column[rows] for name, column in whole["forecast"].items()}})
+    period, whole = query.period_in(model.options.timezone), orjson.loads(reply)
+    rows = period.rows(leads, timestamps, closed)
+    columns = {name: [column[row] for row in rows] for name, column in whole["forecast"].items()}
+    return orjson.dumps(whole | {"forecast": columns})
 
 
 class _Opening(NamedTuple):
     leads: Leads
     timestamps: Timeline
+    closed: list[int]
     end: int
     usual: bytes
     """A reply, from after the series' id to the end of the timestamps."""
@@ -53,15 +56,15 @@ class _Opening(NamedTuple):
 @lru_cache(maxsize=1024)
 def _opening(model: str, version: str, zone: str, heading: bytes) -> _Opening:
     """Series of a fleet mostly share one."""
-    leads, origin, imputed, method, notes = read_heading(heading)
+    leads, origin, imputed, method, kind, notes, closed = read_heading(heading)
     steps = timeline(leads, zone, origin)
-    reply = {"model": model, "model_version": version, "method": method, "as_of": steps[0], "step": leads.step.iso}
+    reply = {"model": model, "model_version": version, "method": method, "kind": kind}
+    timing = {"as_of": steps[0], "step": leads.step.iso, "timezone": zone, "imputed": imputed}
     table = {"timestamp": orjson.Fragment(to_json(steps[1:]))}
     usual, belated = (
-        to_json(reply | {"imputed": imputed, "notes": some, "forecast": table})[1:-2]
-        for some in (notes, [*notes, _IN_THE_PAST])
+        to_json(reply | timing | {"notes": some, "forecast": table})[1:-2] for some in (notes, [*notes, _IN_THE_PAST])
     )
-    return _Opening(leads, steps[1:], steps.view(np.int64).item(-1) + leads.step.duration, usual, belated)
+    return _Opening(leads, steps[1:], closed, steps.view(np.int64).item(-1) + leads.step.duration, usual, belated)
 
 
 def add_forecasts(

@@ -16,24 +16,34 @@ from forecast_core.arrays import Floats32
 from forecast_core.bundle import Bundle
 from forecast_core.forecast import Forecasts
 from forecast_core.forecaster import ModelForecaster, NotForecastableError, Outcome
-from forecast_core.spec import DEFAULT_BUFFER, MAX_BUFFER
+from forecast_core.series_options import SeriesOptions
+from forecast_core.spec import DEFAULT_BUFFER, MAX_BUFFER, ModelSpec
 from forecast_core.steps import Step
 from forecast_core.table import Series, make_points
 from forecast_core.windows import Inputs, Predictor
+from service.routing import BASELINE
 from service.settings import Settings
 from service.stores.contract import VALUE
 
 log = logging.getLogger(__name__)
 
-BASELINE = "baseline"
-
+_NO_OPTIONS = SeriesOptions()
 _TOO_SHORT = "the file that this model was trained on was too short for a network"
 
 
 class ServedModel:
     """A bundle or, without one, the baseline."""
 
-    def __init__(self, bundle: Bundle | None, settings: Settings, zone: str, note: str | None = None) -> None:
+    def __init__(
+        self,
+        bundle: Bundle | None,
+        settings: Settings,
+        zone: str,
+        options: SeriesOptions = _NO_OPTIONS,
+        note: str | None = None,
+    ) -> None:
+        """`zone` is the service's, and `options` are a route's."""
+        self.options = options
         self.bundle = bundle
         self._note = _TOO_SHORT if bundle and not bundle.precision else note
         """On every forecast."""
@@ -45,26 +55,32 @@ class ServedModel:
         self.latest = threading.local()
         """Its `inference_seconds` are those of this thread's latest batch."""
 
-        model = bundle.in_zone(zone) if bundle else None
-        if model and model.network:
-            model = replace(model, network=partial(self._timed, model.network))
-        self.spec = model.spec if model and not model.spec.any_step else None
-        """None where the step is the series' own, or the service's."""
         self.step: Step | None
         self._forecaster: ModelForecaster | AnyStepForecaster
-        if model and self.spec:
-            self._forecaster, self.step, self.zone = model, self.spec.step, self.spec.zone
-            self.horizon: int | None = self.spec.horizon
+        self.spec: ModelSpec | None
+        """None where the step is the series' own, or the service's."""
+        if bundle and not bundle.manifest.spec.any_step:
+            model = self._with_timer(bundle.under(options.replacing(timezone=options.timezone or bundle.zone_in(zone))))
+            self._forecaster, self.spec, self.step, self.zone = model, model.spec, model.spec.step, model.spec.zone
+            self.horizon: int | None = model.leads.last
+            self.kind, self.aggregate = model.spec.kind, model.spec.aggregate
         else:
-            self.step, self.zone = Step.parse(settings.step) if settings.step else None, zone
-            self._forecaster = AnyStepForecaster(model, zone, self.step, settings.horizon, settings.aggregate)
+            options = options.over(settings.series_options.replacing(timezone=zone))
+            self._forecaster = AnyStepForecaster(self._with_timer(bundle.forecaster) if bundle else None, options)
+            self.spec, self.step, self.zone = None, self._forecaster.step, self._forecaster.zone
             self.horizon = self._forecaster.at(self.step).spec.horizon if self.step else None
+            self.kind, self.aggregate = options.kind, options.aggregate
 
         self.columns = (VALUE, *self.spec.feature_names) if self.spec else (VALUE,)
         self.targets = self.spec.targets if self.spec else ("value",)
         # The same bundle answers differently under other options, and so may another release.
-        identity = self.name, self.version, self.precision, self.zone, self.step, settings.horizon, settings.aggregate
+        identity = self.name, self.version, self.precision, self.zone, options.model_dump()
         self.tag = hashlib.blake2b(repr((*identity, note, version("rollcast"))).encode(), digest_size=8).digest()
+
+    @property
+    def may_hold_events(self) -> bool:
+        """Whether values that share a time may have to be added up."""
+        return self.kind == "events" or (self.kind is None and self.aggregate == "sum")
 
     @property
     def durations(self) -> tuple[int, int]:
@@ -98,6 +114,9 @@ class ServedModel:
         self.latest.inference_seconds = 0.0
         self._forecaster.forecast(batch)
         self.forecast(batch)
+
+    def _with_timer(self, model: ModelForecaster) -> ModelForecaster:
+        return replace(model, network=partial(self._timed, model.network)) if model.network else model
 
     def _timed(self, network: Predictor, inputs: Inputs) -> Floats32:
         started = time.perf_counter()

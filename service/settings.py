@@ -10,10 +10,10 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from forecast_core.clock import find_zone
 from forecast_core.errors import RollcastError
-from forecast_core.file_options import Aggregate
+from forecast_core.file_options import Aggregate, SeriesKind
+from forecast_core.series_options import SeriesOptions
 from forecast_core.spec import MAX_BUFFER
 from forecast_core.steps import Step
-from forecast_core.timing import resolve_horizon
 
 ENV_PREFIX = "ROLLCAST_"
 _SECRETS = ("api_key", "read_key", "redis")
@@ -25,6 +25,8 @@ class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix=ENV_PREFIX, env_ignore_empty=True, frozen=True)
 
     path: Path | None = None
+    routes: Path | None = None
+    """In place of the `routes.toml` in `path`."""
     host: str = "127.0.0.1"
     port: int = Field(8000, ge=1, le=65535)
     workers: int = Field(1, ge=1, le=256)
@@ -55,6 +57,12 @@ class Settings(BaseSettings):
     step: str | None = None
     horizon: str | None = None
     aggregate: Aggregate | None = None
+    kind: SeriesKind | None = None
+
+    @property
+    def series_options(self) -> SeriesOptions:
+        """For the models that have no step of their own. The zone is settled with the models'."""
+        return SeriesOptions(step=self.step, horizon=self.horizon, aggregate=self.aggregate, kind=self.kind)
 
     @property
     def has_key(self) -> bool:
@@ -108,12 +116,7 @@ class Settings(BaseSettings):
             find_zone(self.timezone)
         if self.expire_after:
             Step.parse(self.expire_after)
-        if self.step:
-            resolve_horizon(self.horizon, Step.parse(self.step))
-        elif self.horizon and self.horizon.lstrip("-").isdigit():
-            resolve_horizon(self.horizon, Step.parse("1h"))
-        elif self.horizon:
-            Step.parse(self.horizon)
+        _ = self.series_options  # which checks them
         return self
 
 

@@ -7,6 +7,9 @@ from collections import defaultdict
 from collections.abc import Callable
 from itertools import starmap
 
+import numpy as np
+
+from forecast_core.table import POINT
 from service.coalescer import Coalescer
 from service.errors import UnavailableError
 from service.merging import Column, Merger, Refusal, Refusals, Writes, text_token
@@ -30,6 +33,16 @@ class Writer:
     def write(self, writes: Writes) -> asyncio.Future[Refusals]:
         """Done when every point that is not refused is stored. The refusals may cover other requests' points too."""
         return self._coalescer.submit(writes, len(writes.points))
+
+    async def held_among(self, times: dict[str, set[int]]) -> dict[str, set[int]]:
+        """Those of each series' times at which it has a value, for the series that have some."""
+        held, all_ids = {}, list(times)
+        for first in range(0, len(all_ids), _SERIES_PER_MERGE):
+            found = await self._store.read(all_ids[first : first + _SERIES_PER_MERGE], [VALUE])
+            for series_id, points in zip(found.ids, found.columns[VALUE], strict=True):
+                if both := times[series_id].intersection(np.frombuffer(points, POINT)["time"].tolist()):
+                    held[series_id] = both
+        return held
 
     async def delete(self, series_id: str) -> bool:
         deadline = time.monotonic() + _CONTENTION_SECONDS

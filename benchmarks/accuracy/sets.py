@@ -7,10 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from forecast_core.arrays import Floats, Ints
+from forecast_core.coarsening import Calendar
 from forecast_core.file_options import FileOptions
 from forecast_core.grid import Grid
 from forecast_core.steps import Step
-from forecast_core.table import Series, make_points
+from forecast_core.table import Points, Series, make_points
 from rollcast.reading import read_file
 
 
@@ -37,14 +38,26 @@ class DataSet:
         """Finer points are averaged."""
         table = read_file(folder / self.file, self.options).table
         step, zone = Step.parse(self.step), self.options.zone
-        grid = Grid(step, zone, None if step == table.step else "mean")
         tracks = []
         for name in sorted(table.series):
-            origin, steps, values = grid.snap(table.series[name].target)
+            points = table.series[name].target
+            points = points if step == table.step else _averaged(points, step, zone)
+            origin, steps, values, *_ = Grid(step, zone, kind="level").snap(points)
             cells = np.full(1 - steps[0], np.nan)
             cells[steps - steps[0]] = values
             tracks.append(Track(step.from_axis(origin + np.arange(steps[0], 1) * step.width, zone), cells))
         return tracks
+
+
+def _averaged(points: Points, step: Step, zone: str) -> Points:
+    """Plain means, so that the actuals owe nothing to the preparation that is being scored."""
+    calendar = Calendar.local(step, zone, points["time"][-1])
+    # The last step is completed from the one before it.
+    later = make_points(points["time"] + step.duration, points["value"])
+    later = later[later["time"] > points["time"][-1]]
+    points = np.append(points, later[calendar.numbers(later["time"]) == calendar.numbers(points["time"][-1:])])
+    numbers, places, counts = np.unique(calendar.numbers(points["time"]), return_inverse=True, return_counts=True)
+    return make_points(calendar.starts(numbers), np.bincount(places, points["value"]) / counts)
 
 
 def columns(*names: str, missing: str = "none") -> FileOptions:

@@ -1,6 +1,6 @@
 import os
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Self
 from urllib.parse import quote
@@ -108,8 +108,11 @@ class Client:
         return result
 
     def observations(self, series_id: str) -> "pd.DataFrame":
-        """The series' buffer, oldest first."""
-        return to_frame(self._transport.request("GET", _path("observations", series_id))["observations"])
+        """The series' buffer, oldest first. `timestamp` is in UTC, but for days or longer in the series' zone."""
+        reply = self._transport.request("GET", _path("observations", series_id))
+        table = to_frame(reply["observations"], "UTC")
+        is_daily = table["timestamp"].diff().min() >= timedelta(hours=23)
+        return to_frame(reply["observations"], reply["timezone"]) if is_daily else table
 
     def delete(self, series_id: str) -> None:
         self._transport.request("DELETE", _path("observations", series_id))

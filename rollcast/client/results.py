@@ -1,11 +1,12 @@
 """What the client returns and raises."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 
 from forecast_core.errors import RollcastError
+from forecast_core.file_options import SeriesKind
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -54,17 +55,22 @@ class Forecast:
     imputed: int
     notes: list[str]
     columns: dict[str, list[Any]]
+    kind: SeriesKind
+    timezone: str
 
     @classmethod
     def from_reply(cls, reply: dict[str, Any]) -> Self:
-        plain = {
-            name: reply[name] for name in ("series_id", "model", "model_version", "method", "step", "imputed", "notes")
-        }
+        plain = {field.name: reply[field.name] for field in fields(cls) if field.name not in ("as_of", "columns")}
         return cls(**plain, as_of=datetime.fromisoformat(reply["as_of"]), columns=reply["forecast"])
 
     def to_pandas(self) -> "pd.DataFrame":
-        """One row for each step ahead, with `timestamp` in UTC."""
-        return to_frame(self.columns)
+        """One row for each step ahead. `timestamp` is in UTC, but for steps of a day or more in the series' zone."""
+        return to_frame(self.columns, self.table_zone)
+
+    @property
+    def table_zone(self) -> str:
+        """Days and months are local: in UTC, Berlin's January would start on 31 December."""
+        return "UTC" if self.step.startswith("PT") else self.timezone
 
 
 @dataclass(frozen=True)
@@ -74,7 +80,7 @@ class Forecasts:
     """Why each of the other series has no forecast."""
 
     def to_pandas(self) -> "pd.DataFrame":
-        """One long table, with a `series_id` column."""
+        """One long table, with a `series_id` column. Each series' timestamps are as in its own table."""
         all_forecasts = self.forecasts.values()
         columns: dict[str, list[Any]] = {"series_id": [], "timestamp": []}
         columns |= {name: [] for forecast in all_forecasts for name in forecast.columns}
@@ -83,10 +89,17 @@ class Forecasts:
             own = forecast.columns | {"series_id": [forecast.series_id] * rows}
             for name, column in columns.items():
                 column += own.get(name) or [None] * rows
-        return to_frame(columns)
+        zones = [one.table_zone for one in all_forecasts for _ in one.columns["timestamp"]]
+        if len(set(zones)) <= 1:
+            return to_frame(columns, zones[0] if zones else "UTC")
+        table = to_frame(columns, "UTC")
+        return table.assign(
+            timestamp=[time.tz_convert(zone) for time, zone in zip(table["timestamp"], zones, strict=True)]
+        )
 
 
-def to_frame(columns: dict[str, list[Any]]) -> "pd.DataFrame":
+def to_frame(columns: dict[str, list[Any]], zone: str) -> "pd.DataFrame":
     import pandas as pd  # slow to load, and the command line does without
 
-    return pd.DataFrame(columns | {"timestamp": pd.to_datetime(columns["timestamp"], utc=True, format="ISO8601")})
+    times = pd.to_datetime(columns["timestamp"], utc=True, format="ISO8601")
+    return pd.DataFrame(columns | {"timestamp": times if zone == "UTC" else times.tz_convert(zone)})

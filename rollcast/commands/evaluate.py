@@ -1,3 +1,4 @@
+import logging
 from argparse import Namespace
 from dataclasses import replace
 
@@ -14,6 +15,8 @@ from model_training.splits import Part, just_before, period, whole
 from rollcast.file_input import forecaster_for, load_for
 from rollcast.terminal import aligned
 
+log = logging.getLogger(__name__)
+
 _WINDOWS = 10_000
 _ZERO_SHOT_WINDOWS = 500
 
@@ -28,7 +31,10 @@ def run(args: Namespace) -> None:
     reading = load_for(args, manifest.spec, manifest.file_options)
     forecaster = forecaster_for(reading, bundle, args.horizon)
     spec = forecaster.spec
-    part = _period(Panel.build(reading.table, spec), args)
+    panel = Panel.build(reading.table, spec)
+    if panel.note:
+        log.warning("Note: %s", panel.note)
+    part = _period(panel, args)
     part = part.drawn(args.windows or (_ZERO_SHOT_WINDOWS if manifest.spec.any_step else _WINDOWS))
 
     scores = {"model": score(Backtest.of(part, forecaster.network), part.end)}

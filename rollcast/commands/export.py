@@ -49,7 +49,8 @@ def parity_table(manifest: Manifest) -> str:
         for precision, parity in manifest.graphs.items()
     ]
     legend = (
-        "Differences from PyTorch are in standard deviations of the series; times are one CPU thread's, at batch 64."
+        "Differences from PyTorch are in standard deviations of the series (for FP32, of larger numbers in a window "
+        "that has them). Times are one CPU thread's, at batch 64."
     )
     return f"{aligned([header, *rows])}\n{legend}"
 

@@ -14,6 +14,7 @@ from forecast_core.forecast import Forecasts, timeline
 from forecast_core.forecast_table import Period, table_columns
 from forecast_core.forecaster import ModelForecaster
 from forecast_core.spec import ModelSpec
+from forecast_core.steps import Step
 from forecast_core.table import Series
 from rollcast.file_input import forecaster_for, load, load_for
 from rollcast.spreadsheet import as_text
@@ -46,12 +47,12 @@ def run(args: Namespace) -> None:
     table = _long_table(batches, names, forecaster.spec, Period(args.horizon))
     if not (options.series or options.wide):
         table = table.drop("series_id")
-    table.write_csv(args.out or sys.stdout.buffer, datetime_format="%Y-%m-%dT%H:%M:%S%.fZ")
+    table.write_csv(args.out or sys.stdout.buffer)
     if args.plot:
         from rollcast.forecast_plot import Subject, plot  # matplotlib is slow to load
 
         found = {row: (forecasts, at) for rows, forecasts in batches for at, row in enumerate(rows)}
-        subjects = [Subject(names[row], series[row], *found[row]) for row in sorted(found)]
+        subjects = [Subject(names[row], *found[row]) for row in sorted(found)]
         write_atomically(args.plot, plot(subjects, forecaster.spec, Period(args.horizon)))
 
 
@@ -70,7 +71,12 @@ def _forecast_all(forecaster: ModelForecaster, names: list[str], series: list[Se
     if not batches:
         raise RollcastError(lines[0])
     methods = Counter(method for _, forecasts in batches for method in forecasts.methods)
-    log.info("Forecast %s", " and ".join(f"{count:,} series by the {method}" for method, count in methods.items()))
+    kinds = Counter(kind for _, forecasts in batches for kind in forecasts.kinds)
+    log.info(
+        "Forecast %s; kind %s",
+        " and ".join(f"{count:,} series by the {method}" for method, count in methods.items()),
+        ", ".join(f"{kind} ({count:,})" if len(kinds) > 1 else kind for kind, count in kinds.most_common()),
+    )
     for line in lines[:_NOTES_SHOWN]:
         log.info("note: %s", line)
     if len(lines) > _NOTES_SHOWN:
@@ -82,12 +88,23 @@ def _long_table(batches: list[_Batch], names: list[str], spec: ModelSpec, period
     tables = []
     for rows, forecasts in batches:
         timestamps = np.array([timeline(forecasts.leads, spec.zone, at)[1:] for at in forecasts.origins.tolist()])
-        wanted = period.rows(forecasts.leads, timestamps[0])
+        is_wanted = np.zeros(timestamps.shape, dtype=bool)
+        is_wanted[:, period.rows(forecasts.leads, timestamps[0])] = True
+        for row, closed in forecasts.closed.items():
+            is_wanted[row, list(closed)] = False
         for target in range(len(spec.targets) or 1):
             columns = {"timestamp": timestamps} | table_columns(forecasts, target)
-            table = pl.DataFrame({name: column[:, wanted].ravel() for name, column in columns.items()})
+            table = pl.DataFrame({name: column[is_wanted] for name, column in columns.items()})
+            table = table.with_columns(_as_written(pl.col("timestamp"), forecasts.leads.step, spec.zone))
             if spec.targets[1:]:
                 table = table.select(pl.lit(spec.targets[target]).alias("target"), pl.all())
-            tables.append(table.insert_column(0, pl.Series("series_id", np.repeat(rows, len(table) // len(rows)))))
+            tables.append(table.insert_column(0, pl.Series("series_id", np.repeat(rows, is_wanted.sum(axis=1)))))
     table = pl.concat(tables).sort("series_id", maintain_order=True)
     return as_text(table.with_columns(series_id=pl.Series(names).gather(table["series_id"])))
+
+
+def _as_written(times: pl.Expr, step: Step, zone: str) -> pl.Expr:
+    """Days and months are local: in UTC, Berlin's January would start on 31 December."""
+    if step.unit == "micros" or zone == "UTC":
+        return times.dt.to_string("%Y-%m-%dT%H:%M:%S%.fZ")
+    return times.dt.replace_time_zone("UTC").dt.convert_time_zone(zone).dt.to_string("%Y-%m-%dT%H:%M:%S%.f%:z")

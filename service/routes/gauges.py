@@ -1,5 +1,6 @@
 """Chosen series' forecasts as Prometheus gauges, to alert on what is about to happen."""
 
+from dataclasses import replace
 from typing import Annotated
 
 import numpy as np
@@ -40,13 +41,13 @@ class _Gauges(Collector):
             for name in self._spans or [""]:
                 self._available.add_metric([series_id, name], 0)
             return
-        leads, origin, *_ = result.heading
+        leads, origin, *_, closed = result.heading
         table, instants = result.first_table, timeline(leads, result.model.zone, origin).view(np.int64)
         step, ahead = leads.step, instants[1:] - instants[0]
         self._as_of.add_metric([series_id], instants[0] / SECOND)
-        for name, span in (self._spans or {str(Step(step.count * leads.last, step.unit)): ahead[-1]}).items():
+        for name, span in (self._spans or {str(replace(step, count=step.count * leads.last)): ahead[-1]}).items():
             row = int(np.abs(ahead - span).argmin())
-            is_in_reach = ahead[0] - step.duration / 2 <= span <= ahead[-1] + step.duration / 2
+            is_in_reach = ahead[0] - step.duration / 2 <= span <= ahead[-1] + step.duration / 2 and row not in closed
             self._available.add_metric([series_id, name], int(is_in_reach))
             for quantile, column in _QUANTILES.items() if is_in_reach else ():
                 self._values.add_metric([series_id, name, quantile], table[column][row])
@@ -84,6 +85,4 @@ async def get_forecast_gauges(
 
 
 def _span(text: str) -> int:
-    """Also takes Prometheus's `30m`."""
-    span = Step.parse(f"{text}in" if text[:-1].isdecimal() and text.endswith("m") else text).duration
-    return min(span, LATEST - EARLIEST)
+    return min(Step.parse(text).duration, LATEST - EARLIEST)

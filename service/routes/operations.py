@@ -40,6 +40,10 @@ class Models(BaseModel):
     models: list[ModelInfo]
     routes: dict[str, str]
     """Patterns of series ids, tried in order. A series that matches none gets the baseline."""
+    route_options: dict[str, dict[str, str | float]]
+    """The settings of the routes that have some."""
+    options: dict[str, str | float]
+    """Those of `rollcast serve`, for the models that have no step of their own."""
     refused: dict[str, str]
     """What is on disk and not in service, with the reason."""
     timezone: str
@@ -52,7 +56,13 @@ async def get_models(service: Running) -> Models:
     lineup = service.registry.lineup
     return Models(
         models=[_describe(model) for model in lineup.models.values() if model.bundle or lineup.uses(model)],
-        routes=lineup.routes,
+        routes={pattern: route.model for pattern, route in lineup.routes.items()},
+        route_options={
+            pattern: options
+            for pattern, route in lineup.routes.items()
+            if (options := route.options.model_dump(exclude_none=True))
+        },
+        options=service.settings.series_options.model_dump(exclude_none=True),
         refused=service.registry.refused,
         timezone=lineup.zone,
         buffer=service.writer.capacity,

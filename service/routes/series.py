@@ -37,6 +37,7 @@ class SeriesPage(BaseModel):
 
 class Buffer(BaseModel):
     series_id: str
+    timezone: str
     observations: dict[str, list[float | str | None]]
 
 
@@ -59,7 +60,8 @@ async def get_observations(service: Running, series_id: NamedSeries) -> Response
     if stored is None:
         raise unknown_series(series_id)
     table = _table(stored, service.writer.capacity)
-    return Response(to_json({"series_id": series_id, "observations": table}), media_type="application/json")
+    reply = {"series_id": series_id, "timezone": service.registry.lineup.route(series_id).zone, "observations": table}
+    return Response(to_json(reply), media_type="application/json")
 
 
 @router.delete("/observations/{series_id:text}")

@@ -35,7 +35,7 @@ def feed(grid, rng, end=0):
 
 
 def one_by_one(grid, points, back, ahead=0, origin=None):
-    origin, steps, values = grid.snap(points, origin)
+    origin, steps, values, *_ = grid.snap(points, origin)
     by_step = dict(zip(steps.tolist(), values.tolist(), strict=True))
     return origin, [by_step.get(step, np.nan) for step in range(1 - back, ahead + 1)]
 
@@ -45,7 +45,7 @@ def one_by_one(grid, points, back, ahead=0, origin=None):
 def test_newest_steps_equal_a_plain_loop(grid, length):
     rng = np.random.default_rng(0)
     columns = [points for points in (feed(grid, rng) for _ in range(300)) if len(grid.readings(points))]
-    origins, cells = grid.newest_steps(columns, length)
+    origins, cells, *_ = grid.newest_steps(columns, length)
     expected_origins, expected = zip(*(one_by_one(grid, points, length) for points in columns), strict=True)
     np.testing.assert_array_equal(origins, expected_origins)
     np.testing.assert_array_equal(cells, expected)
@@ -63,6 +63,6 @@ def test_steps_around_an_origin_equal_a_plain_loop(grid, ahead):
 
 def test_a_stray_point_decades_away_makes_no_giant_grid():
     grid, recent = Grid(Step.parse("1s"), "UTC"), (START + np.arange(30)) * SECOND
-    origins, cells = grid.newest_steps([make_points([0, *recent], np.arange(31))], 40)
+    origins, cells, *_ = grid.newest_steps([make_points([0, *recent], np.arange(31))], 40)
     assert origins.tolist() == [recent[-1]]
     np.testing.assert_array_equal(cells, [[*[np.nan] * 10, *range(1, 31)]])

@@ -14,6 +14,7 @@ from forecast_core.bundle import open_bundle
 from forecast_core.file_options import FileOptions
 from forecast_core.frames import Frames
 from forecast_core.prediction import predict
+from forecast_core.series_options import SeriesOptions
 from forecast_core.spec import LEVELS, MEDIAN
 from forecast_core.table import Series
 from model_training.batches import TorchPredictor
@@ -79,7 +80,7 @@ def test_a_file_is_forecast_at_its_own_step(bundle, tmp_path, capsys):
 @pytest.mark.slow
 def test_one_service_forecasts_series_of_different_steps(bundle, serve):
     service, values = serve(bundle), daily_wave(200)
-    offline = AnyStepForecaster(open_bundle(bundle).forecaster)
+    offline = AnyStepForecaster(open_bundle(bundle).forecaster, SeriesOptions())
     for seconds, step in ((300, "PT5M"), (HOUR, "PT1H"), (24 * HOUR, "P1D")):
         push(service, observations(step, values, step=seconds))
         reply = get(service, "forecast", step)
@@ -115,6 +116,6 @@ def test_bolt_tiny_exports_by_name_and_beats_seasonal_naive(shared_data, tmp_pat
     [series] = read_file(shared_data / "ETTh1.csv.gz", FileOptions(target=("HUFL",))).table.series.values()
     firsts = range(-6000, -24, 101)
     histories = [Series(series.target[:first]) for first in firsts]
-    [(_, forecasts)] = AnyStepForecaster(bundle.forecaster).forecast(histories)
+    [(_, forecasts)] = AnyStepForecaster(bundle.forecaster, SeriesOptions()).forecast(histories)
     naive, actual = (np.array([series.target["value"][first - lag :][:24] for first in firsts]) for lag in (24, 0))
     assert scores.mae(actual, forecasts.quantiles[:, 0, MEDIAN]) < scores.mae(actual, naive)

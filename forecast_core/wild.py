@@ -1,0 +1,167 @@
+"""Finds wild readings: brief excursions that are far larger than a series' other changes, and do not recur."""
+
+import numpy as np
+
+from forecast_core.arrays import Floats, Ints, Mask
+from forecast_core.changes import Changes, count_by_row
+
+LONGEST_GLITCH = 3
+"""Readings in a row. What lasts longer is a change of level."""
+
+_FEWEST_READINGS = 6
+_LIGHT_TAIL, _HEAVY_TAIL = 3.0, 30.0
+"""The range of how many times a rare change it takes to be wild."""
+_BEYOND_DOUBT = 10.0
+"""Times the usual limit."""
+_ABSURD = 50.0
+"""Times the size of the series' own readings."""
+_ABSURD_AMONG_ZEROS = 1e4
+_ERROR_CODES = np.array([-(2**31), -(2**15), -9999, -999, 2**15 - 1, 2**16 - 1, 2**31 - 1, 2**32 - 1, np.inf])
+_FLOAT32_LIMIT = 3e38
+
+
+def find_wild(cells: Floats, changes: Changes, is_whole: Mask, seasons: tuple[int, ...]) -> dict[int, Ints]:
+    """The columns of the wild readings of [rows, steps] windows, for each row that has some.
+
+    `changes` are those of the filled windows, and `is_whole` says which windows needed no padding.
+    """
+    length = cells.shape[1]
+    most = _most_wild(length)
+    # Padding repeats the first readings, and any wild one among them.
+    is_suspect = changes.large <= np.where(is_whole, 2 * most, length // 5)
+    if length > _FEWEST_READINGS and len(rows := (is_suspect & is_whole).nonzero()[0]):
+        sizes = np.sort(np.abs(changes.steps[rows]))
+        is_suspect[rows] = sizes[:, -1] > 0.8 * _limits(sizes)  # with a margin, since filled gaps blur the changes
+    is_suspect |= _is_error_code(np.where(changes.highest > -changes.lowest, changes.highest, changes.lowest))
+    if len(rows := (changes.lowest == 0).nonzero()[0]):
+        is_suspect[rows] |= count_by_row(cells[rows] == 0) <= most
+    found = {row: wild_readings(cells[row], seasons) for row in is_suspect.nonzero()[0].tolist()}
+    return {row: columns for row, columns in found.items() if len(columns)}
+
+
+def wild_readings(cells: Floats, seasons: tuple[int, ...], *, beyond_doubt: bool = False) -> Ints:
+    """The positions of the wild readings in one series of any length, which has NaN where nothing was read.
+
+    With `beyond_doubt`, only those so far out that nobody would want them learned, scored or added up.
+    """
+    positions = np.flatnonzero(~np.isnan(cells))
+    if len(positions) < _FEWEST_READINGS:
+        return positions[:0]
+    is_code = _error_codes(cells[positions])
+    codes, positions = positions[is_code], positions[~is_code]
+    values = cells[positions]
+    if len(values) < _FEWEST_READINGS:
+        return codes
+    limit = _limit(values) * (_BEYOND_DOUBT if beyond_doubt else 1)
+    excess = _excursions(values, limit)
+    # A spike that the season has had no chance to repeat may be tomorrow's too.
+    if seasons and excess.any():
+        is_untested = (positions - seasons[0] < positions[0]) & (positions + seasons[0] > positions[-1])
+        is_untested &= positions[-1] - positions[0] >= seasons[0]
+        excess[is_untested & (np.abs(excess) < _BEYOND_DOUBT * limit) & (values != 0)] = 0
+    if not beyond_doubt:
+        excess = np.where(excess != 0, excess, _dropouts(values))
+    lone, calm = [], positions[excess == 0]
+    for at in excess.nonzero()[0].tolist():
+        following = calm.searchsorted(positions[at])
+        neighbours = calm[max(following - 1, 0) : following + 1]
+        if not _is_seasonal(cells, positions[at], neighbours, excess[at], seasons):
+            lone.append(at)
+    return np.union1d(codes, positions[lone]) if lone else codes
+
+
+def _most_wild(readings: int) -> int:
+    """Five in 500. More of a kind are part of the series."""
+    return max(round(readings**0.5 / 4.5), 1)
+
+
+def _limits(sizes: Floats) -> Floats:
+    """[rows]: the change that is wild, given each row's sorted absolute changes. Heavy tails raise it."""
+    count = sizes.shape[1]
+    rank = count - 1 - 2 * _most_wild(count + 1)
+    rare, common = sizes[:, rank], sizes[:, min(count * 4 // 5, rank)]
+    tail = (rare / np.maximum(common, rare / _HEAVY_TAIL + 1e-300)) ** 2
+    limits: Floats = rare * tail.clip(_LIGHT_TAIL, _HEAVY_TAIL) * (1 + 10 / count)
+    return limits
+
+
+def _limit(values: Floats) -> float:
+    if limit := float(_limits(np.sort(np.abs(np.diff(values)))[None])[0]):
+        return limit
+    # A series that hardly ever changes has only its level to be measured by.
+    return _BEYOND_DOUBT * abs(float(np.median(values))) or _ABSURD_AMONG_ZEROS
+
+
+def _excursions(values: Floats, limit: float) -> Floats:
+    """How far each reading of a brief excursion lies beyond the steady readings around it. Zero for all others."""
+    edges = np.array([-1, *(np.abs(values[1:] - values[:-1]) > limit).nonzero()[0], len(values) - 1])
+    lengths = edges[1:] - edges[:-1]
+    is_brief = (lengths <= LONGEST_GLITCH).repeat(lengths)
+    excess = np.zeros(len(values))
+    if not is_brief.any() or is_brief.all():
+        return excess
+    brief, steady = is_brief.nonzero()[0], (~is_brief).nonzero()[0]
+    following = steady.searchsorted(brief)
+    around = values[steady.take([following - 1, following], mode="clip")]
+    beyond = values[brief] - values[brief].clip(around.min(axis=0), around.max(axis=0))
+    excess[brief] = np.where(np.abs(beyond) > limit, beyond, 0)
+
+    newest = max(len(values) - 1 - np.flatnonzero(excess == 0)[-1], lengths[-1])
+    if excess[-newest:].any() and is_brief[-1] and _may_last(values, newest, values[steady], edges[1:-1]):
+        excess[-newest:] = 0
+    sizes = np.abs(excess)
+    if np.count_nonzero(sizes) > max(_most_wild(len(values)), LONGEST_GLITCH):
+        excess[sizes < _BEYOND_DOUBT * np.median(sizes[sizes > 0])] = 0
+    return excess
+
+
+def _may_last(values: Floats, newest: int, steady: Floats, edges: Ints) -> bool:
+    """Whether the `newest` readings, which have left the steady ones and not come back, are likely to be right."""
+    leap = values[-1] - values[-newest - 1]
+    if newest <= LONGEST_GLITCH and abs(leap) > _ABSURD * np.abs(steady).max() > 0:
+        return False
+    if newest > 1:
+        return True
+    # A lone one is borne out by a start in the same direction, or by like leaps that lasted.
+    earlier = (values[edges[:-1] + 1] - values[edges[:-1]]) / leap
+    alike = np.count_nonzero((earlier > 0.5) & (earlier < 2)) - np.count_nonzero(earlier < -0.5)
+    return bool((values[-2] - values[-3]) / leap > 0.5 or alike >= 2)
+
+
+def _dropouts(values: Floats) -> Floats:
+    """The same for the odd zero in a series that otherwise keeps well clear of zero."""
+    is_zero = values == 0
+    is_lasting = is_zero[-2:].all()
+    if not is_zero.any() or is_zero.sum() > _most_wild(len(values)) or is_lasting:
+        return np.zeros(len(values))
+    others = values[~is_zero]
+    is_clear = others.min() > np.abs(np.diff(others)).mean() * 1.5
+    return np.where(is_zero & is_clear, -others.min(), 0)
+
+
+def _is_seasonal(cells: Floats, position: int, neighbours: Ints, excess: float, seasons: tuple[int, ...]) -> bool:
+    """Whether most other cycles stand out in the same way at this phase from those of its `neighbours`."""
+    for season in seasons:
+        others = np.arange(position % season, len(cells), season)
+        others = others[(others != position) & ~np.isnan(cells[others])]
+        around = cells.take(others + (neighbours - position)[:, None], mode="clip")
+        shares = np.fmin.reduce((cells[others] - around) / excess)
+        if 2 * np.count_nonzero(shares > 1 / 3) > len(others):
+            return True
+    return False
+
+
+def _is_error_code(values: Floats) -> Mask:
+    is_code: Mask = (_ERROR_CODES[_ERROR_CODES.searchsorted(values)] == values) | (np.abs(values) >= _FLOAT32_LIMIT)
+    return is_code
+
+
+def _error_codes(values: Floats) -> Mask:
+    """What devices send for a failed reading is wild however often it comes, if it lies far from the rest."""
+    is_code = _is_error_code(values)
+    if is_code.any() and is_code.mean() < 0.5:
+        others = values[~is_code]
+        lowest, highest = others.min(), others.max()
+        is_far: Mask = np.abs(values - values.clip(lowest, highest)) > highest - lowest
+        return is_code & is_far
+    return np.zeros(len(values), dtype=bool)
