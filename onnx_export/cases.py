@@ -13,6 +13,7 @@ from forecast_core.table import LARGEST_NUMBER, NO_POINTS, Points, Series, make_
 from model_training.checkpoint import Sample
 
 _WINDOWS_PER_EXTREME = 6
+_RECURRING_SPIKES = 5
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class Cases:
         rows = np.linspace(0, len(sample.future) - 1, _WINDOWS_PER_EXTREME).astype(np.int64)
         real, deviations = sample.frames.take(rows), sample.deviations[rows]
         variants = [(frames, deviations) for frames in _extreme_covariates(real, spec)]
-        for frames, unit in _extreme_targets(real, deviations[..., None]) if spec.targets else ():
+        for frames, unit in _extreme_targets(real, deviations[..., None], spec) if spec.targets else ():
             # A spike or a jump is part of its series, and so of its standard deviation.
             own = np.maximum(np.nanstd(frames.targets, axis=2), unit[..., 0])
             # Under a fitted scaler a shrunken series is not a smaller one, but one that sits near zero.
@@ -39,11 +40,13 @@ class Cases:
         return cls(series, np.concatenate([unit for _, unit in variants]))
 
 
-def _extreme_targets(frames: Frames, deviations: Floats) -> Iterator[tuple[Frames, Floats]]:
+def _extreme_targets(frames: Frames, deviations: Floats, spec: ModelSpec) -> Iterator[tuple[Frames, Floats]]:
     """Real windows made hard, each with the standard deviation that its series now has."""
     real, context = np.nan_to_num(frames.targets), frames.targets.shape[2]
     age = np.arange(context)[::-1]
     noise = np.random.default_rng(0).standard_normal(real.shape)
+    spacing = max(context // _RECURRING_SPIKES, 2)
+    season = spec.seasons[0] if spec.seasons else spacing
     for targets, unit in (
         (real / deviations * 10 + 1e9, np.full_like(deviations, 10)),
         (real * 1e-9, deviations * 1e-9),
@@ -53,6 +56,9 @@ def _extreme_targets(frames: Frames, deviations: Floats) -> Iterator[tuple[Frame
         (np.repeat(real[..., -1:], context, axis=2), deviations),
         (real + 1000 * deviations * (age == 0), deviations),
         (real + 1000 * deviations * (age == context // 2), deviations),
+        # Unlike a lone spike, these are part of the series' pattern, so no cleaning may keep them from the network.
+        (real + 1000 * deviations * (age % spacing == 0), deviations),
+        (real + 1000 * deviations * ((age + spec.horizon) % season == 0), deviations),
         (real + 20 * deviations * (age < context // 10), deviations),
         (noise * deviations, deviations),
         (np.where((noise > 0.5) & (age > 0), np.nan, real), deviations),
