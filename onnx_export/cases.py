@@ -47,6 +47,7 @@ def _extreme_targets(frames: Frames, deviations: Floats, spec: ModelSpec) -> Ite
     noise = np.random.default_rng(0).standard_normal(real.shape)
     spacing = max(context // _RECURRING_SPIKES, 2)
     season = spec.seasons[0] if spec.seasons else spacing
+    spikes = 1000 * deviations * np.exp(noise / 4)  # of uneven height, as real ones are
     for targets, unit in (
         (real / deviations * 10 + 1e9, np.full_like(deviations, 10)),
         (real * 1e-9, deviations * 1e-9),
@@ -57,8 +58,8 @@ def _extreme_targets(frames: Frames, deviations: Floats, spec: ModelSpec) -> Ite
         (real + 1000 * deviations * (age == 0), deviations),
         (real + 1000 * deviations * (age == context // 2), deviations),
         # Unlike a lone spike, these are part of the series' pattern, so no cleaning may keep them from the network.
-        (real + 1000 * deviations * (age % spacing == 0), deviations),
-        (real + 1000 * deviations * ((age + spec.horizon) % season == 0), deviations),
+        (real + spikes * (age % spacing == 0), deviations),
+        (real + spikes * ((age + spec.horizon) % season == 0), deviations),
         (real + 20 * deviations * (age < context // 10), deviations),
         (noise * deviations, deviations),
         (np.where((noise > 0.5) & (age > 0), np.nan, real), deviations),
