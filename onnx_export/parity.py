@@ -20,6 +20,8 @@ from onnx_export.cases import Cases
 from onnx_export.conversion import feeds
 
 FP32_WORST = 1e-4
+_ORDINARY_SIZE = 2.0
+"""In standard deviations. Beyond it, the unit of FP32's differences grows with the numbers being rounded."""
 INT8_ERROR_CHANGE = 0.01
 _SMALL_BATCH_CASES = 96
 _TIMING_ROUNDS = 25
@@ -38,6 +40,9 @@ class ParityCheck:
             self._expected = [self._forecast(reference, cases, 64) for cases in self._case_sets]
         except NotFiniteError:
             raise RollcastError("the network's output is not finite: train again, with a lower learning_rate") from None
+        self._fp32_units = [
+            _fp32_units(cases, expected, spec) for cases, expected in zip(self._case_sets, self._expected, strict=True)
+        ]
 
     def inputs(self, real: int) -> Inputs:
         """An even sample of the real cases."""
@@ -49,7 +54,7 @@ class ParityCheck:
         parities, errors = {}, {}
         for precision, graph in graphs.items():
             try:
-                differences, errors[precision] = self._measure(graph)
+                differences, errors[precision] = self._measure(graph, precision)
             except NotFiniteError:
                 parities[precision] = Parity(failure="its output is not finite")
                 continue
@@ -75,12 +80,14 @@ class ParityCheck:
         halves = (tensor for tensor in tensors.values() if getattr(tensor, "dtype", None) == np.float16)
         return None if all(np.isfinite(tensor).all() for tensor in halves) else "it overflows in half precision"
 
-    def _measure(self, graph: Predictor) -> tuple[list[Floats], float]:
+    def _measure(self, graph: Predictor, precision: Precision) -> tuple[list[Floats], float]:
         """The differences for each kind of case and batch size, since limits hold for each; and the error."""
         differences = []
         outputs = [self._forecast(graph, cases, 64) for cases in self._case_sets]
-        for cases, expected, output in zip(self._case_sets, self._expected, outputs, strict=True):
-            units = cases.deviations if self._spec.classes else cases.deviations[..., None, None]
+        # The other precisions' limits bound what a user loses by them, so their unit never grows.
+        all_units = self._fp32_units if precision == "fp32" else [cases.deviations for cases in self._case_sets]
+        for cases, expected, output, unit in zip(self._case_sets, self._expected, outputs, all_units, strict=True):
+            units = unit if self._spec.classes else unit[..., None, None]
             differences.append(np.abs(output - expected) / units)
             rows = slice(None, None, len(cases.series) // _SMALL_BATCH_CASES + 1)
             some = Cases(cases.series[rows], cases.deviations[rows])
@@ -101,6 +108,22 @@ class ParityCheck:
         if not is_finite:
             raise NotFiniteError
         return output
+
+
+def _fp32_units(cases: Cases, expected: Floats, spec: ModelSpec) -> Floats:
+    """[B, outputs]: each series' standard deviation, or more where the network works with much larger numbers.
+
+    Rounding is in proportion to those numbers: the scale that the window is divided by, and how far the forecast
+    reaches from the readings. That forecast is PyTorch's, so that a wrong graph cannot widen its own limit.
+    """
+    if spec.classes:
+        return cases.deviations
+    frames = Frames.from_series(cases.series, spec)
+    means = np.nansum(frames.targets, axis=2) / np.isfinite(frames.targets).sum(axis=2).clip(min=1)
+    reaches = np.abs(expected - means[..., None, None]).max(axis=(2, 3))
+    sizes = np.maximum(reaches, Windows(frames, spec).scale.reshape(reaches.shape))
+    units: Floats = np.maximum(cases.deviations, sizes / _ORDINARY_SIZE)
+    return units
 
 
 def _failure(precision: Precision, mean: float, worst: float, error_change: float) -> str | None:
