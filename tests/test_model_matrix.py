@@ -38,6 +38,14 @@ VARIANTS = {
 CASES = [(model, task) for model in NETWORKS for task in TASKS]
 
 
+def train_case(model, task):
+    options, settings = TASKS[task]
+    target = np.digitize(COLUMNS["a"], (45, 55)) * 1.0 if task == "classify" else COLUMNS["value"]
+    changes = settings | VARIANTS.get((model, task), {})
+    changes["fit"] = {"max_steps": 60} | changes.get("fit", {})
+    return trained(model, table_of(target, a=COLUMNS["a"], b=COLUMNS["b"]), options, **changes)
+
+
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     return tmp_path_factory.mktemp("models")
@@ -45,15 +53,22 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def runs(folder):
+    """Each case's run, or the error that stopped it. All come first, so that one service can serve them."""
     found = {}
     for model, task in CASES:
-        options, settings = TASKS[task]
-        target = np.digitize(COLUMNS["a"], (45, 55)) * 1.0 if task == "classify" else COLUMNS["value"]
-        changes = settings | VARIANTS.get((model, task), {})
-        changes["fit"] = {"max_steps": 60} | changes.get("fit", {})
-        found[model, task] = trained(model, table_of(target, a=COLUMNS["a"], b=COLUMNS["b"]), options, **changes)
-        export(found[model, task].checkpoint, folder / f"{model}.{task}")
+        try:
+            found[model, task] = train_case(model, task)
+            export(found[model, task].checkpoint, folder / f"{model}.{task}")
+        except Exception as error:  # `run` raises it in this case's own tests
+            found[model, task] = error
     return found
+
+
+@pytest.fixture
+def run(runs, model, task):
+    if isinstance(runs[model, task], Exception):
+        raise runs[model, task]
+    return runs[model, task]
 
 
 @pytest.fixture(scope="module")
@@ -63,7 +78,7 @@ def service(runs, folder, tmp_path_factory):
 
 
 @pytest.mark.parametrize(("model", "task"), CASES)
-def test_float_graphs_pass_and_int8_is_served_only_where_it_passes_and_helps(runs, folder, service, model, task):
+def test_float_graphs_pass_and_int8_is_served_only_where_it_passes_and_helps(run, folder, service, model, task):
     name = f"{model}.{task}"
     graphs = open_bundle(folder / name).manifest.graphs
     assert (graphs["fp32"].failure, graphs["fp16"].failure) == (None, None)
@@ -74,9 +89,8 @@ def test_float_graphs_pass_and_int8_is_served_only_where_it_passes_and_helps(run
 
 
 @pytest.mark.parametrize(("model", "task"), CASES)
-def test_the_answer_over_http_is_pytorchs(runs, service, model, task):
-    run, name = runs[model, task], f"{model}.{task}"
-    spec = run.checkpoint.spec
+def test_the_answer_over_http_is_pytorchs(run, service, model, task):
+    name, spec = f"{model}.{task}", run.checkpoint.spec
     sent = {name: COLUMNS[name][: SENT + HORIZON * (task == "forecast" and name == "b")] for name in spec.feature_names}
     points = [
         {"series_id": name, "timestamp": START + HOUR * row}
