@@ -1,4 +1,8 @@
-"""Times written as numbers: years, 20240301, spreadsheet serials and epochs."""
+"""Times written as numbers: years, decimal years, 20240301, spreadsheet serials and epochs."""
+
+import re
+from collections.abc import Sequence
+from itertools import pairwise
 
 import polars as pl
 
@@ -10,6 +14,23 @@ _SERIAL_OF_1970 = 25_569
 _EARLIEST_EPOCH = 1e8
 _COMPACT_FORMAT = "%Y%m%d%H%M%S"
 _COMPACT_PADDING = "00000101000000"
+_YEAR_LABEL = re.compile(r"(?:[XYF]|YR|FY)? ?(\d{4})(?:\.0)?(?: ?[(\[].*[)\]]|\*+)?")
+_LONGEST_YEAR_STEP = 10
+
+
+def year_in(text: str) -> int | None:
+    """The year that a label such as `2020`, `Y2020` or `2020 [YR2020]` stands for."""
+    label = _YEAR_LABEL.fullmatch(text)
+    return int(label[1]) if label and _YEARS[0] <= int(label[1]) < _YEARS[1] else None
+
+
+def run_of_years(row: Sequence[str]) -> dict[int, int]:
+    """The years in a row by their columns, if there are three or more that follow one another."""
+    years = {column: year for column, text in enumerate(row) if (year := year_in(text)) is not None}
+    steps = [later - earlier for earlier, later in pairwise(years.values())]
+    if len(steps) < 2 or min(steps) <= 0 <= max(steps) or min(map(abs, steps)) > _LONGEST_YEAR_STEP:
+        return {}
+    return years
 
 
 def is_year_or_serial(number: float) -> bool:
@@ -30,15 +51,33 @@ def read_numeric_times(texts: pl.Series) -> tuple[pl.Series, str] | None:
         return None
     if (compact := _read_compact(numbers, typical)) is not None:
         return compact, "digits of a date"
+    if _YEARS[0] <= typical < _YEARS[1]:
+        months = _read_decimal_years(numbers)
+        return None if months is None else (months, "decimal years")
     if _SERIALS[0] <= typical < _SERIALS[1]:
         seconds = ((numbers - _SERIAL_OF_1970) * (DAY // SECOND)).round()
         return (seconds * SECOND).cast(pl.Int64, strict=False), "spreadsheet serial dates"
     if typical < _EARLIEST_EPOCH:
         return None
     power = sum(typical >= 1000**power * _EARLIEST_EPOCH for power in range(1, 4))
+    if (is_short := numbers.is_between(1e7, _EARLIEST_EPOCH)).any():
+        # Among epochs, 20240101 is a slip and no instant in 1970.
+        dates = numbers.cast(pl.Int64, strict=False).cast(pl.String).str.to_date("%Y%m%d", strict=False)
+        numbers = numbers.set((is_short & dates.is_not_null()).fill_null(False), None)
     micros = numbers * (SECOND / 1000**power)
     unit = ("seconds", "milliseconds", "microseconds", "nanoseconds")[power]
     return micros.round().cast(pl.Int64, strict=False), f"epoch {unit}"
+
+
+def _read_decimal_years(years: pl.Series) -> pl.Series | None:
+    """Months, where all numbers mark the start of one or all mark its middle."""
+    for phase in (0, 0.5):
+        exact = years * 12 - phase
+        if ((exact - exact.round()).abs() < 0.1).all():
+            months = exact.round().cast(pl.Int64, strict=False)
+            firsts = (months // 12).cast(pl.String) + "-" + (months % 12 + 1).cast(pl.String) + "-1"
+            return firsts.str.to_datetime("%Y-%m-%d", time_unit="us", strict=False).cast(pl.Int64)
+    return None
 
 
 def _read_compact(numbers: pl.Series, typical: float) -> pl.Series | None:

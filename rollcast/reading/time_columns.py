@@ -20,7 +20,7 @@ def find_time_columns(cells: Cells, notes: list[str]) -> list[str]:
     # A constant date, such as that of the export, gives way to times that move.
     if any(cells.frame[name].n_unique() > 1 for name in dated) or not (numeric or parts):
         candidates = dated + [name for name in numeric if dated and names.TIME.spells(name)]
-    elif parts and all(name in parts for name in numeric):
+    elif parts and not any(is_compact_date_or_epoch(_typical(cells, name)) for name in numeric):
         return parts + _time_of_day(cells, parts, notes)
     else:
         candidates = dated + numeric
@@ -38,9 +38,13 @@ def _is_numeric_time(cells: Cells, name: str) -> bool:
     is_named = names.TIME.occurs_in(name)
     if not is_named and (name != cells.names[0] or has_dates):
         return False
-    numbers = pl.Series(cells.sample(name)).str.replace(",", ".").cast(pl.Float64, strict=False).drop_nulls()
-    typical = median(numbers) if len(numbers) else 0
+    typical = _typical(cells, name)
     return is_compact_date_or_epoch(typical) or (is_named and not has_dates and is_year_or_serial(typical))
+
+
+def _typical(cells: Cells, name: str) -> float:
+    numbers = pl.Series(cells.sample(name)).str.replace(",", ".").cast(pl.Float64, strict=False).drop_nulls()
+    return float(median(numbers)) if len(numbers) else 0
 
 
 def _date_parts(cells: Cells) -> list[str]:
