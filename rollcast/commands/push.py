@@ -20,7 +20,6 @@ from forecast_core.table import NO_POINTS, Series, SeriesTable
 from rollcast.client import Client
 from rollcast.file_input import file_options, load, load_for
 from rollcast.pushing import count_observations, to_observations, within_buffer
-from rollcast.reading.cells import with_times_in_rows
 from rollcast.reading.formats import read_cells
 from rollcast.reading.names import folded
 from rollcast.reading.wording import listed
@@ -97,7 +96,7 @@ def _fitted(file: Path, given: FileOptions, model: dict[str, Any]) -> FileOption
     if not set(map(folded, given.target)) <= set(map(folded, trained.target)):
         return None
     try:
-        columns = set(map(folded, with_times_in_rows(read_cells(file, given.over(trained), []), []).names))
+        columns = set(map(folded, read_cells(file, given.over(trained), []).names))
     except RollcastError:  # such as a sheet or an encoding that this file does not have
         return None
     present = {

@@ -13,7 +13,7 @@ import polars as pl
 
 from forecast_core.errors import RollcastError
 from rollcast.reading.header import NoTableError
-from rollcast.reading.kinds import Kind, cell_kind, column_kind
+from rollcast.reading.kinds import Kind, column_kind
 from rollcast.reading.names import folded
 from rollcast.reading.numbers import DecimalMark, decimal_mark_shown
 from rollcast.reading.wording import listed, quoted
@@ -42,13 +42,17 @@ class Cells:
     lines: pl.Series
     """Where each row is in the file, counted from 1."""
     origin: Origin
+    value_column: str | None = None
+    """The column that the readings were gathered in, where the times ran across the header."""
+    encoding_guess: str | None = None
+    """A remark for the user, where a legacy code page was guessed."""
 
     @classmethod
     def of_table(cls, frame: pl.DataFrame, header: Sequence[str], first_line: int, origin: Origin) -> Self:
         """Names the columns of trimmed text, and leaves out empty rows and columns that have no name."""
         columns = [
             column.alias(name)
-            for column, name, given in zip(frame, _distinct_names(header), header, strict=True)
+            for column, name, given in zip(frame, distinct_names(header), header, strict=True)
             if given or column.null_count() < frame.height
         ]
         if not columns or not frame.height:
@@ -113,19 +117,7 @@ def trimmed(frame: pl.DataFrame) -> pl.DataFrame:
     return frame.select(pl.when(text != "").then(text).name.keep())
 
 
-def with_times_in_rows(cells: Cells, notes: list[str]) -> Cells:
-    """Turns a table with a column for each date, or for each time of day, into one with a row for each."""
-    across = [name for name in cells.names if cell_kind(name) in (Kind.DATE, Kind.CLOCK)]
-    others = [name for name in cells.names if name not in set(across)]
-    if len(across) < 3 or len(others) > len(across):
-        return cells
-    notes.append("the times run across the header: they are read as the columns 'time' and 'value'")
-    frame = cells.frame.unpivot(across, index=others, variable_name="\0time", value_name="\0value")
-    frame.columns = _distinct_names([*others, "time", "value"])
-    return Cells(frame, pl.concat([cells.lines] * len(across)), cells.origin)
-
-
-def _distinct_names(header: Sequence[str]) -> list[str]:
+def distinct_names(header: Sequence[str]) -> list[str]:
     tidy = [" ".join(unicodedata.normalize("NFC", name).split()) for name in header]
     # polars would take these for patterns.
     unfit = {name for name, count in Counter(tidy).items() if count > 1 or re.fullmatch(r"\*|\^.*\$", name)}
@@ -133,4 +125,4 @@ def _distinct_names(header: Sequence[str]) -> list[str]:
         f"column {number}" if not name else f"{name} (column {number})" if name in unfit else name
         for number, name in enumerate(tidy, 1)
     ]
-    return names if len(set(names)) == len(names) else _distinct_names(names)
+    return names if len(set(names)) == len(names) else distinct_names(names)

@@ -13,23 +13,26 @@ from rollcast.reading import limits
 from rollcast.reading.cells import Cells, Origin, trimmed
 from rollcast.reading.header import HEAD_ROWS, Layout, Row, find_layout
 from rollcast.reading.kinds import Kind, cell_kind
+from rollcast.reading.stacked import cells_below_header
 
 _PLAIN_SEPARATORS = ",;\t|"
 _BATCH_CELLS = 200_000
 
 
-def read_delimited(text: TextIO, wanted: Sequence[str]) -> Cells:
+def read_delimited(text: TextIO, wanted: Sequence[str], notes: list[str]) -> Cells:
     head = list(islice(text, HEAD_ROWS))
     separator = _find_separator(head)
     lines: Iterator[str] = chain(head, text)
     if separator == " ":
-        head, lines = [line.strip() for line in head], map(str.strip, lines)
+        # The mark of a commented header would count as a column.
+        head, lines = [re.sub(r"^#\s+(?=[^\W\d])", "", line.strip()) for line in head], map(str.strip, lines)
     rows = csv.reader(head, delimiter=separator, skipinitialspace=True)
     try:
         numbered = [(row, rows.line_num) for row in rows]
     except csv.Error as error:
         raise _cannot_split(rows.line_num, error) from None
-    layout = find_layout([row for row, _ in numbered], wanted)
+    head_rows = [row for row, _ in numbered]
+    layout = find_layout(head_rows, wanted)
     limits.COLUMNS.check(len(layout.names))
     above = numbered[layout.first_data - 1][1] if layout.first_data else 0
     batches: list[pl.DataFrame] = []
@@ -40,7 +43,7 @@ def read_delimited(text: TextIO, wanted: Sequence[str]) -> Cells:
         batches.append(trimmed(batch))
     header_line = None if layout.header is None else numbered[layout.header][1]
     origin = Origin("text", text.encoding, separator, header_line=header_line)
-    return Cells.of_table(pl.concat(batches, rechunk=False), layout.names, above + 1, origin)
+    return cells_below_header(pl.concat(batches, rechunk=False), layout, head_rows, above + 1, origin, notes)
 
 
 def _find_separator(head: Sequence[str]) -> str:

@@ -4,6 +4,7 @@ import gzip
 import io
 import re
 import zlib
+from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO, cast
 
@@ -13,6 +14,8 @@ from forecast_core.errors import RollcastError
 from forecast_core.file_options import FileOptions
 from rollcast.reading import limits
 from rollcast.reading.cells import Cells
+from rollcast.reading.code_pages import describe_guess, mentioning
+from rollcast.reading.crosstab import with_times_in_rows
 from rollcast.reading.delimited import read_delimited
 from rollcast.reading.records import read_json, read_parquet
 from rollcast.reading.roles import named_columns
@@ -21,10 +24,17 @@ from rollcast.reading.workbook import read_workbook
 # With a longer list chardet takes Western European files for Thai or Cyrillic ones.
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252", "gb18030")
 _BLOCK_BYTES = 1 << 22
-_JSON_START = re.compile(r'\s*((//|#|```).*\n\s*)*(?P<array>\[\s*)?\{\s*"')
+_JSON_START = re.compile(r'\s*((//|#|```).*\n\s*)*((\[\s*)*\{\s*"|\[\s*\[)')
 
 
 def read_cells(path: Path, options: FileOptions, notes: list[str]) -> Cells:
+    """A file's table, with its times running down the rows."""
+    cells = _read_table(path, options, notes)
+    with mentioning(cells.encoding_guess):
+        return with_times_in_rows(cells, notes)
+
+
+def _read_table(path: Path, options: FileOptions, notes: list[str]) -> Cells:
     wanted = [*options.time, *named_columns(options)]
     try:
         with path.open("rb") as file:
@@ -36,7 +46,7 @@ def read_cells(path: Path, options: FileOptions, notes: list[str]) -> Cells:
                 return read_parquet(io.BytesIO(stream.read()))
             if signature in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
                 return read_workbook(stream.read(), options.sheet, wanted, notes)
-            return _read_text(stream, options.encoding, wanted)
+            return _read_text(stream, options, wanted, notes)
     except (gzip.BadGzipFile, zlib.error, EOFError):
         raise RollcastError(f"{path} is a damaged or incomplete gzip file: copy or export it again") from None
     except OSError as error:
@@ -65,14 +75,24 @@ def _peek(stream: BinaryIO, size: int) -> bytes:
     return start
 
 
-def _read_text(stream: BinaryIO, encoding: str | None, wanted: list[str]) -> Cells:
+def _read_text(stream: BinaryIO, options: FileOptions, wanted: list[str], notes: list[str]) -> Cells:
+    if options.encoding:
+        return _read_decoded(stream, options.encoding, options.sheet, wanted, notes)
     head = _peek(stream, _BLOCK_BYTES)
-    encoding = encoding or chardet.detect(head, max_bytes=len(head), include_encodings=_ENCODINGS)["encoding"]
+    encoding = chardet.detect(head, max_bytes=len(head), include_encodings=_ENCODINGS)["encoding"]
     if encoding is None:
         raise RollcastError(
-            "the file is not CSV, text, XLSX, Parquet or JSON Lines: save it as one of those, "
+            "the file is not CSV, text, XLSX, Parquet or JSON: save it as one of those, "
             "or name its --encoding if it is text"
         )
+    with mentioning(describe_guess(encoding, head)):
+        cells = _read_decoded(stream, encoding, options.sheet, wanted, notes)
+    if guess := describe_guess(encoding, head, cells):
+        notes.append(guess)
+    return replace(cells, encoding_guess=guess)
+
+
+def _read_decoded(stream: BinaryIO, encoding: str, sheet: str | None, wanted: list[str], notes: list[str]) -> Cells:
     try:
         text = io.TextIOWrapper(stream, encoding)
     except LookupError:
@@ -84,10 +104,8 @@ def _read_text(stream: BinaryIO, encoding: str | None, wanted: list[str]) -> Cel
             # `--encoding utf-8` leaves a byte order mark in the text.
             if start.startswith("\ufeff"):
                 start = start.removeprefix(text.read(1))
-            if json_start := _JSON_START.match(start):
-                return read_json(text, is_array=bool(json_start["array"]))
-            return read_delimited(text, wanted)
+            if _JSON_START.match(start):
+                return read_json(text, sheet, wanted, notes)
+            return read_delimited(text, wanted, notes)
     except UnicodeError:
-        raise RollcastError(
-            f"the file is not {encoding} text throughout: name its --encoding, such as cp1252 or utf-8"
-        ) from None
+        raise RollcastError(f"the file is not {encoding} text throughout: name its --encoding, such as utf-8") from None

@@ -10,6 +10,7 @@ from typing import TypeAlias
 from forecast_core.errors import RollcastError
 from rollcast.reading import names
 from rollcast.reading.kinds import Kind, cell_kind
+from rollcast.reading.numeric_times import run_of_years
 
 Row: TypeAlias = Sequence[str]
 
@@ -48,6 +49,8 @@ def find_layout(head: Sequence[Row], wanted: Sequence[str]) -> Layout:
     rows = [[cell.strip() for cell in row] for row in head]
     kinds = [[cell_kind(cell) for cell in row[:_JUDGED_COLUMNS]] for row in rows]
     anchor, anchor_kind = _find_anchor(kinds)
+    if (header := _header_of_years(rows, kinds)) is not None:
+        return Layout(rows[header], header, header + 1, max(run_of_years(rows[header])), Kind.NUMBER)
     is_data = [row[anchor : anchor + 1] == [anchor_kind] for row in kinds]
     run = _first_long_run(is_data)
     body = [rows[index] for index in run]
@@ -66,6 +69,20 @@ def find_layout(head: Sequence[Row], wanted: Sequence[str]) -> Layout:
     first_data = next(index for index in range(header + 1, len(rows)) if {Kind.DATE, Kind.NUMBER} & set(kinds[index]))
     unnamed = [""] if anchor > 0 and _has_row_names(rows[header], body) else []
     return Layout(unnamed + rows[header], header, first_data, anchor, anchor_kind)
+
+
+def _header_of_years(rows: Sequence[Row], kinds: Sequence[Sequence[Kind]]) -> int | None:
+    """A header with a column for each year, which looks like a row of numbers."""
+    for index, row in enumerate(rows[:-1]):
+        if not (years := run_of_years(row)):
+            if kinds[index].count(Kind.NUMBER) > 2:
+                return None
+            continue
+        others = {kind for column, kind in enumerate(kinds[index]) if column not in years}
+        # Readings can count up like years too, but they have a header above them.
+        is_named = any(len({above[c] for c in years if c < len(above)} - {""}) == len(years) for above in rows[:index])
+        return None if is_named or others & {Kind.NUMBER, Kind.DATE} else index
+    return None
 
 
 def _find_anchor(kinds: Sequence[Sequence[Kind]]) -> tuple[int, Kind]:

@@ -14,7 +14,7 @@ NO_CATEGORY = frozenset(["", "n/a", "#n/a", "nan", "null", "<na>", "\\n"])
 NO_NUMBER = NO_CATEGORY | {
     *("na", "n.a.", "n.a", "n/e", "n/d", "nd", "n.d.", "k.a.", "-nan", "nat", "none", "nil", "(null)"),
     *("missing", "undefined", "unknown", "unavailable", "no data", "not available"),
-    *("-", "--", "---", "\u2013", "\u2014", "?", ".", "..", "...", "*", ":"),
+    *("-", "--", "---", "\u2013", "\u2014", "?", ".", "..", "...", "*", "**", "***", "****", "*****", ":"),
     *("#na", "#nv", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"),
 }
 

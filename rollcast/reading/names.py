@@ -18,6 +18,9 @@ class Vocabulary:
     def __init__(self, spellings: str) -> None:
         self._words = frozenset(spellings.split())
 
+    def plus(self, spellings: str) -> "Vocabulary":
+        return Vocabulary(" ".join([*self._words, spellings]))
+
     def occurs_in(self, name: str) -> bool:
         return not self._words.isdisjoint(words(name))
 
@@ -41,8 +44,22 @@ MONTH = Vocabulary("month mo mon mm monat mois mes mese maand 月")
 DAY = Vocabulary("day dy dd tag jour día dia giorno dag 日")
 HOUR = Vocabulary("hour hr hh he hhmm time ending beginning of stunde uhrzeit heure hora ora uur 时 時")
 MINUTE = Vocabulary("minute mn minuto minuut 分")
+TOTAL = Vocabulary("total totals grand sum summe gesamt totale totaal 合计 合計")
 ROW_NUMBER = Vocabulary("row index idx id no nr record unnamed column")
 SERIES_ID = Vocabulary(
     "id series unique item sku product meter sensor device station site store customer client host "
     "instance entity symbol ticker metric name key"
+)
+OWNER = SERIES_ID.plus("room place location city country region shop branch machine server building article artikel")
+"""Names of id columns. The further words count only alone: `room temperature` holds readings."""
+CONDITION = Vocabulary(
+    "status state mode flag quality event action setpoint weather sky condition conditions weekday dow "
+    "dayofweek holiday season shift tariff payment comment note notes remark zustand wetter wochentag schicht"
+)
+"""Names of columns that describe the rows of one series."""
+CONDITION_VALUE = Vocabulary(
+    "on off open closed ok good bad warn warning error fault alarm normal high low idle running start stop "
+    "actual estimated peak offpeak sun sunny clear cloud clouds cloudy overcast rain rainy snow fog cash card "
+    "am pm morning noon afternoon evening night day early late weekday weekend spring summer autumn fall winter "
+    "mon tue wed thu fri sat monday tuesday wednesday thursday friday saturday sunday"
 )

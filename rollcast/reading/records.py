@@ -1,8 +1,10 @@
-"""Formats that name their own columns: Parquet, JSON Lines and JSON arrays."""
+"""Formats that name their own columns: Parquet, JSON and JSON Lines."""
 
+import io
 import json
-from collections.abc import Iterable, Iterator, Mapping
-from itertools import islice
+import re
+from collections.abc import Iterable, Sequence
+from itertools import chain, islice
 from typing import BinaryIO, TextIO
 
 import polars as pl
@@ -11,8 +13,10 @@ from forecast_core.errors import RollcastError
 from rollcast.reading import limits
 from rollcast.reading.cells import Cells, Origin, trimmed
 from rollcast.reading.header import NoTableError
+from rollcast.reading.json_tables import Record, find_records, flattened, is_timed_record
 
 _BATCH_RECORDS = 20_000
+_REMARK = re.compile(r"\s*(//|#|```)")
 _NO_TEXT = (pl.Binary, pl.Duration)
 # Numbers stay as they are written, like those of any other text file.
 _decode = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str).decode
@@ -30,50 +34,58 @@ def read_parquet(stream: BinaryIO) -> Cells:
     return Cells.of_table(trimmed(frame), frame.columns, 1, Origin("Parquet"))
 
 
-def read_json(text: TextIO, *, is_array: bool) -> Cells:
-    records = iter(_parse(text.read(), 1)) if is_array else _json_lines(text)
+def read_json(text: TextIO, sheet: str | None, wanted: Sequence[str], notes: list[str]) -> Cells:
+    lines = ((number, line) for number, line in enumerate(text, 1) if line.strip() and not _REMARK.match(line))
+    head = list(islice(lines, 2))
+    is_lines = len(head) > 1 and _is_whole_object(head[0][1])
+    try:
+        if not is_lines:
+            document = _parse(_joined(chain(head, lines)), 1)
+            return _to_cells(find_records(document, sheet, wanted, notes), Origin("JSON", text.encoding))
+        values = (_parse(line.strip().removesuffix(","), number) for number, line in chain(head, lines))
+        first = next(values)
+        records: Iterable[Record]
+        if is_timed_record(first):
+            records = map(flattened, chain([first], values))
+        else:
+            records = find_records([first, *values], sheet, wanted, notes)
+        return _to_cells(records, Origin("JSON Lines", text.encoding))
+    except RecursionError:
+        raise RollcastError("the JSON is nested too deeply: write one flat object on each line") from None
+
+
+def _to_cells(records: Iterable[Record], origin: Origin) -> Cells:
+    remaining = iter(records)
     batches: list[pl.DataFrame] = []
     keys: dict[str, None] = {}
-    while batch := [_flattened(record) for record in islice(records, _BATCH_RECORDS)]:
+    while batch := list(islice(remaining, _BATCH_RECORDS)):
         keys |= {key: None for record in batch for key in record}
         limits.check_shape(len(batches) * _BATCH_RECORDS + len(batch), len(keys))
         batches.append(pl.DataFrame([pl.Series(key, [r.get(key) for r in batch], pl.String) for key in keys]))
     if not keys:
         raise NoTableError
     frame = trimmed(pl.concat(batches, how="diagonal"))
-    return Cells.of_table(frame, frame.columns, 1, Origin("JSON" if is_array else "JSON Lines", text.encoding))
+    return Cells.of_table(frame, frame.columns, 1, origin)
 
 
-def _json_lines(text: TextIO) -> Iterator[object]:
-    for number, line in enumerate(text, 1):
-        line = line.strip().removesuffix(",")
-        if line and not line.startswith(("//", "#", "```")):
-            yield from _parse(line, number)
+def _is_whole_object(line: str) -> bool:
+    return line.lstrip().startswith("{") and line.rstrip().removesuffix(",").endswith("}")
 
 
-def _parse(text: str, first_line: int) -> Iterable[object]:
+def _joined(lines: Iterable[tuple[int, str]]) -> str:
+    """Numbered lines as one text, with empty lines for those left out, so that an error names the right line."""
+    text, previous = io.StringIO(), 0
+    for number, line in lines:
+        text.write("\n" * (number - previous - 1) + line)
+        previous = number
+    return text.getvalue()
+
+
+def _parse(text: str, first_line: int) -> object:
     try:
-        value = _decode(text)
+        return _decode(text)
     except json.JSONDecodeError as error:
         raise RollcastError(
             f"line {first_line + error.lineno - 1} is not valid JSON ({error.msg}): "
-            "write one object on each line, or one array of objects"
+            "write one JSON document, or one object on each line"
         ) from None
-    except RecursionError:
-        raise RollcastError("the JSON is nested too deeply: write one flat object on each line") from None
-    return value if isinstance(value, list) else [value]
-
-
-def _flattened(record: object, prefix: str = "") -> Mapping[str, str]:
-    """A record's values by their dotted paths. Lists and nulls are left out."""
-    if not isinstance(record, dict):
-        raise RollcastError('the JSON holds a record that is not an object: write each as {"time": ..., ...}')
-    cells: dict[str, str] = {}
-    for key, value in record.items():
-        if isinstance(value, str):
-            cells[prefix + key] = value
-        elif isinstance(value, bool):
-            cells[prefix + key] = json.dumps(value)
-        elif isinstance(value, dict):
-            cells |= _flattened(value, f"{prefix}{key}.")
-    return cells

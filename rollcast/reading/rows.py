@@ -12,7 +12,7 @@ from forecast_core.clock import find_zone, to_datetime
 from forecast_core.errors import RollcastError
 from forecast_core.file_options import FileOptions
 from forecast_core.steps import Step
-from rollcast.reading.cells import Cells, with_times_in_rows
+from rollcast.reading.cells import Cells
 from rollcast.reading.formats import read_cells
 from rollcast.reading.local_time import looks_local, to_instants
 from rollcast.reading.roles import resolve_names, spare_columns
@@ -53,7 +53,7 @@ class Rows:
 def read_rows(path: Path, options: FileOptions) -> Rows:
     find_zone(options.zone)
     notes: list[str] = []
-    cells = with_times_in_rows(read_cells(path, options, notes), notes)
+    cells = read_cells(path, options, notes)
     if cells.origin.header_line is None and cells.origin.format in ("text", "workbook"):
         notes.append("the file has no header, so its columns go by their numbers")
     all_rows = cells.frame.height

@@ -15,9 +15,10 @@ import polars as pl
 from forecast_core.errors import RollcastError
 from rollcast.reading import limits
 from rollcast.reading.cells import Cells, Origin, trimmed
-from rollcast.reading.header import HEAD_ROWS, Layout, NoTableError, find_layout
+from rollcast.reading.header import HEAD_ROWS, NoTableError, find_layout
 from rollcast.reading.kinds import Kind
 from rollcast.reading.names import folded
+from rollcast.reading.stacked import cells_below_header
 from rollcast.reading.wording import listed, quoted
 
 # A cell that holds only a time of day lies on day zero of the workbook's calendar.
@@ -38,9 +39,10 @@ def read_workbook(content: bytes, sheet: str | None, wanted: Sequence[str], note
             "the file is not a readable workbook: if it is a zip archive, unpack it; "
             "if it is damaged or has a password, save it again as plain XLSX or CSV"
         ) from None
-    layout = _layout(frame, wanted)
+    head = frame.head(HEAD_ROWS).fill_null("").rows()
+    layout = find_layout(head, wanted)
     origin = Origin("workbook", sheet=name, header_line=None if layout.header is None else layout.header + 1)
-    return Cells.of_table(frame[layout.first_data :], layout.names, layout.first_data + 1, origin)
+    return cells_below_header(frame[layout.first_data :], layout, head, layout.first_data + 1, origin, notes)
 
 
 def _check_size(content: bytes) -> None:
@@ -90,10 +92,6 @@ def _sheet_with_data(book: fastexcel.ExcelReader, wanted: Sequence[str], notes: 
         raise RollcastError(f"the sheets {listed(best)} all hold data: choose one with --sheet NAME")
     notes.append(f"sheet {quoted(best[0])} is the one that holds the data (--sheet overrides this)")
     return best[0]
-
-
-def _layout(frame: pl.DataFrame, wanted: Sequence[str]) -> Layout:
-    return find_layout(frame.head(HEAD_ROWS).fill_null("").rows(), wanted)
 
 
 def _as_text(book: fastexcel.ExcelReader, name: str) -> pl.DataFrame:
