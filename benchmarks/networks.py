@@ -92,7 +92,7 @@ VICTORIA = Problem(
 )
 CLIENTS = Problem(
     "electricity_10_clients_long.csv.gz",
-    FileOptions(target=("usage",), series="customer_id"),
+    FileOptions(target=("usage",), series=("customer_id",)),
     40,
     {"horizon": 24, "features": {"scaling": "window"}},
 )

@@ -1,12 +1,21 @@
 """How a file is to be read. A bundle keeps these, so that later files are read as the first one was."""
 
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, BeforeValidator, ConfigDict, PlainSerializer
 
 Aggregate = Literal["last", "mean", "sum", "max"]
 SeriesKind = Literal["level", "amount", "counter", "state", "events"]
 """What a series measures, which decides how it is aggregated, filled and forecast."""
+
+
+def _read_series(value: object) -> object:
+    return () if value is None else (value,) if isinstance(value, str) else value
+
+
+def _write_series(columns: tuple[str, ...]) -> str | tuple[str, ...] | None:
+    """Stored runs and bundles, and clients of the service, know a lone column as a string and none as null."""
+    return columns if len(columns) > 1 else next(iter(columns), None)
 
 
 class FileOptions(BaseModel):
@@ -16,7 +25,7 @@ class FileOptions(BaseModel):
 
     time: tuple[str, ...] = ()
     target: tuple[str, ...] = ()
-    series: str | None = None
+    series: Annotated[tuple[str, ...], BeforeValidator(_read_series), PlainSerializer(_write_series)] = ()
     wide: bool = False
     feature: tuple[str, ...] = ()
     known: tuple[str, ...] = ()
@@ -32,6 +41,11 @@ class FileOptions(BaseModel):
     sheet: str | None = None
 
     @property
+    def id_columns(self) -> tuple[str, ...]:
+        """The columns that name the series. `--series none` says that there are none to look for."""
+        return () if self.series == ("none",) else self.series
+
+    @property
     def zone(self) -> str:
         return self.timezone or "UTC"
 
@@ -41,4 +55,6 @@ class FileOptions(BaseModel):
         return ("value",) if self.wide or not self.target else self.target
 
     def over(self, defaults: Self) -> Self:
-        return defaults.model_copy(update=self.model_dump(exclude_defaults=True))
+        return defaults.model_copy(
+            update={name: getattr(self, name) for name in self.model_dump(exclude_defaults=True)}
+        )

@@ -71,13 +71,11 @@ def build_parser() -> ArgumentParser:
 
 
 def _add_file(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "file", type=Path, metavar="FILE", help="CSV, TSV or text (also .gz), XLSX, Parquet, JSON Lines"
-    )
+    parser.add_argument("file", type=Path, metavar="FILE", help="CSV, TSV or text (also .gz), XLSX, Parquet, JSON")
     add = parser.add_argument_group("file options", "What the file makes plain needs no option.").add_argument
     add("--time", action="append", metavar="COL", help="the time column; twice for a date and a time column")
     add("--target", action="append", metavar="COL", help="the column to forecast (repeatable)")
-    add("--series", metavar="COL", help="the column that names each row's series")
+    add("--series", action="append", metavar="COL", help="a column that names the series (repeatable), or none")
     add("--wide", action="store_true", default=None, help="each target column is its own series")
     add("--feature", action="append", metavar="COL", help="an input that is known up to now (repeatable)")
     add("--known", action="append", metavar="COL", help="an input that is known ahead too (repeatable)")
@@ -90,7 +88,7 @@ def _add_file(parser: ArgumentParser) -> None:
     add("--missing", action="append", metavar="CODE", help="a value that means missing (--missing=-200), or none")
     add("--date-order", choices=("dmy", "mdy"), help="whether the day or the month comes first")
     add("--encoding", metavar="NAME", help="the text encoding, such as cp1251")
-    add("--sheet", metavar="NAME", help="the sheet of a workbook")
+    add("--sheet", metavar="NAME", help="the sheet of a workbook, or the table of a JSON document")
 
 
 def _add_training(parser: ArgumentParser) -> None:

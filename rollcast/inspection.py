@@ -8,6 +8,7 @@ from pathlib import Path
 from forecast_core.clock import SECOND
 from forecast_core.file_options import FileOptions
 from rollcast.reading.cells import Origin
+from rollcast.reading.code_pages import mentioning
 from rollcast.reading.kinds import Kind
 from rollcast.reading.missing import SuspectCode
 from rollcast.reading.reader import Reading, read_series
@@ -53,7 +54,9 @@ class Report:
 
 
 def inspect_file(path: Path, options: FileOptions, as_json: bool) -> str:
-    report = _report(path, read_rows(path, options))
+    rows = read_rows(path, options)
+    with mentioning(rows.cells.encoding_guess):
+        report = _report(path, rows)
     return json.dumps(asdict(report), indent=2) if as_json else _as_text(report)
 
 
@@ -104,9 +107,9 @@ def _value_at(reading: Reading, instant: int, end: int) -> float | str | None:
 
 def _column_reports(rows: Rows, reading: Reading | None) -> list[ColumnReport]:
     options = reading.options if reading else rows.options
-    columns_by_use: dict[str, Sequence[str | None]] = {
+    columns_by_use: dict[str, Sequence[str]] = {
         "time": rows.time_columns,
-        "series": [options.series],
+        "series": options.id_columns,
         "target": options.target,
         "feature": options.feature,
         "known ahead": options.known,

@@ -65,13 +65,13 @@ def columns(*names: str, missing: str = "none") -> FileOptions:
     return FileOptions(target=names, wide=True, missing=(missing,))
 
 
-_CLIENTS = "electricity_10_clients_long.csv.gz", FileOptions(series="customer_id", target=("usage",))
+_CLIENTS = "electricity_10_clients_long.csv.gz", FileOptions(series=("customer_id",), target=("usage",))
 _BIKES = "bike_sharing_hourly.csv", columns("casual", "registered")
 _SAN_FRANCISCO = "traffic_sf_6_sensors.csv.gz", columns()
 _VICTORIA = "vic_elec.csv.gz", FileOptions(time=("Time",), target=("Demand",), timezone="Australia/Melbourne")
 _WEATHER = columns("p (mbar)", "T (degC)", "rh (%)", "wv (m/s)", "rain (mm)", "OT", missing="-9999")
 
-M4 = DataSet("M4 hourly", "m4_hourly_long.csv.gz", FileOptions(series="series_id", target=("value",)), "1h", 48)
+M4 = DataSet("M4 hourly", "m4_hourly_long.csv.gz", FileOptions(series=("series_id",), target=("value",)), "1h", 48)
 
 DEVELOPMENT = (
     DataSet("ETTh1", "ETTh1.csv.gz", columns(), "1h", 24),

@@ -45,7 +45,7 @@ def run(args: Namespace) -> None:
     names, series = list(reading.table.series), list(reading.table.series.values())
     batches = _forecast_all(forecaster, names, series)
     table = _long_table(batches, names, forecaster.spec, Period(args.horizon))
-    if not (options.series or options.wide):
+    if not (options.id_columns or options.wide):
         table = table.drop("series_id")
     table.write_csv(args.out or sys.stdout.buffer)
     if args.plot:

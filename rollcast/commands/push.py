@@ -115,7 +115,7 @@ def _fitted(file: Path, given: FileOptions, model: dict[str, Any]) -> FileOption
         log.warning("Note: the file has no column %s, which model %s reads", listed(absent), model["name"])
     if present["time"] != trained.time:
         present["time"] = ()
-    series = trained.series if trained.series and folded(trained.series) in columns else None
+    series = trained.series if columns.issuperset(map(folded, trained.id_columns)) else ()
     return trained.model_copy(update={**present, "series": series})
 
 

@@ -32,7 +32,7 @@ def to_instants(cells: Cells, columns: list[str], stamps: Stamps, owners: Ints, 
         if zone == "UTC" or not is_local.any() or np.ptp(times % DAY) == 0:
             return np.zeros(len(times), dtype=bool)
         unreal: Mask = is_local & (to_wall(from_wall(times, zone), zone) != times)
-        unreal[unreal] = _hold_readings(cells, unreal, [*columns, options.series])
+        unreal[unreal] = _hold_readings(cells, unreal, [*columns, *options.id_columns])
         return unreal
 
     unfit = skipped(as_written)
@@ -55,7 +55,7 @@ def to_instants(cells: Cells, columns: list[str], stamps: Stamps, owners: Ints, 
     raise RollcastError(f"{example} is a time that the clocks of {zone} skip: {remedy}")
 
 
-def _hold_readings(cells: Cells, rows: Mask, keys: list[str | None]) -> Mask:
+def _hold_readings(cells: Cells, rows: Mask, keys: list[str]) -> Mask:
     """Exports with 24 rows for every day leave the skipped hour blank, which does no harm."""
     part = cells.frame.filter(rows)
     readings = [part[name] for name in cells.named(Kind.NUMBER) if name not in keys]

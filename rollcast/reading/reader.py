@@ -9,6 +9,7 @@ import numpy as np
 from forecast_core.errors import RollcastError
 from forecast_core.file_options import FileOptions
 from forecast_core.table import Points, Series, SeriesTable
+from rollcast.reading.code_pages import mentioning
 from rollcast.reading.missing import SuspectCode
 from rollcast.reading.roles import spare_columns, with_target
 from rollcast.reading.rows import Coverage, Rows, read_rows
@@ -33,7 +34,7 @@ class Reading:
     table: SeriesTable
     """The points as the file has them, on no grid."""
     options: FileOptions
-    """As given, with the file's own column names and any detected target, series column or wide layout."""
+    """As given, with the file's own column names and any detected target, series columns or wide layout."""
     stamps_have_offsets: bool
     notes: list[str]
     coverage: Coverage
@@ -53,7 +54,7 @@ class Reading:
         coverage, options = self.coverage, self.options
         uses = {
             "Target": options.target,
-            "series": (options.series,) if options.series else (),
+            "series": options.id_columns,
             "features": options.feature,
             "known ahead": options.known,
         }
@@ -74,7 +75,9 @@ def read_file(path: Path, options: FileOptions, *, text_target: bool = False, st
 
     With `stand_in` the target is a feature in a missing label's place, and is read as one.
     """
-    return read_series(read_rows(path, options), text_target=text_target, stand_in=stand_in)
+    rows = read_rows(path, options)
+    with mentioning(rows.cells.encoding_guess):
+        return read_series(rows, text_target=text_target, stand_in=stand_in)
 
 
 def read_series(rows: Rows, *, text_target: bool = False, stand_in: bool = False) -> Reading:

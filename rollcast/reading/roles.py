@@ -19,7 +19,7 @@ class UnclearTargetError(RollcastError):
 
 
 def resolve_names(cells: Cells, options: FileOptions) -> FileOptions:
-    if options.wide and options.series:
+    if options.wide and options.id_columns:
         raise RollcastError("--wide and --series describe different layouts: pass one of them")
 
     def found(given: tuple[str, ...]) -> tuple[str, ...]:
@@ -30,7 +30,7 @@ def resolve_names(cells: Cells, options: FileOptions) -> FileOptions:
             "target": found(options.target),
             "feature": found(options.feature),
             "known": found(options.known),
-            "series": options.series and cells.find(options.series),
+            "series": found(options.id_columns) or options.series,
         }
     )
     for name, uses in Counter(named_columns(resolved)).items():
@@ -42,7 +42,7 @@ def resolve_names(cells: Cells, options: FileOptions) -> FileOptions:
 
 
 def named_columns(options: FileOptions) -> list[str]:
-    return [*options.target, *options.feature, *options.known, *filter(None, [options.series])]
+    return [*options.target, *options.feature, *options.known, *options.id_columns]
 
 
 def spare_columns(cells: Cells, time_columns: list[str], options: FileOptions) -> list[str]:
@@ -58,18 +58,21 @@ def with_target(
             raise RollcastError(f"column {quoted(min(both))} holds the time: name another --target or --time")
         return options
     spare = spare_columns(cells, time_columns, options)
+    if cells.value_column in spare and not options.wide:
+        return options.model_copy(update={"target": (cells.value_column,)})
     kinds = (Kind.NUMBER, Kind.TRUTH, Kind.TEXT) if text_target else (Kind.NUMBER,)
     targets = [name for name in spare if cells.kinds[name] in kinds and not _is_bookkeeping(cells, name)]
+    targets = [name for name in targets if not _restates_year(cells, name, time_columns[0])]
     if len(targets) == 1 or (targets and options.wide):
         return options.model_copy(update={"target": tuple(targets)})
     if not targets:
         raise UnclearTargetError(
             f"found no column of numbers to forecast among {listed(cells.names)}: name it with --target COL"
         )
-    if not options.series and _are_numbered_alike(targets):
+    if not options.id_columns and _are_numbered_alike(targets):
         notes.append("the numbered columns are each taken as a series, as with --wide (--target picks one)")
         return options.model_copy(update={"target": tuple(targets), "wide": True})
-    wide = "" if options.series else ", or pass --wide if each is a series of its own"
+    wide = "" if options.id_columns else ", or pass --wide if each is a series of its own"
     raise UnclearTargetError(f"any of {listed(targets)} could be the target: choose with --target COL{wide}")
 
 
@@ -80,6 +83,14 @@ def _is_bookkeeping(cells: Cells, name: str) -> bool:
     if not (name == "#" or names.ROW_NUMBER.spells(name)) or name == cells.names[-1]:
         return False
     return bool((cells.frame[name].cast(pl.Int64, strict=False).diff().abs() == 1).sum() > cells.frame.height / 2)
+
+
+def _restates_year(cells: Cells, name: str, time_column: str) -> bool:
+    """Whether a column only says the time again, as `year` or `decimal date` does."""
+    if not names.TIME.occurs_in(name):
+        return False
+    year = pl.col(name).str.extract(r"^(\d{4})(?:[.,]\d*)?$")
+    return bool(cells.frame.select(pl.col(time_column).str.contains(year, literal=True).sum() > 0.9 * pl.len()).item())
 
 
 def _are_numbered_alike(columns: list[str]) -> bool:

@@ -13,15 +13,17 @@ from forecast_core.errors import RollcastError
 from forecast_core.file_options import FileOptions
 from forecast_core.steps import Step
 from rollcast.reading.cells import Cells
+from rollcast.reading.code_pages import mentioning
 from rollcast.reading.formats import read_cells
 from rollcast.reading.local_time import looks_local, to_instants
 from rollcast.reading.roles import resolve_names, spare_columns
-from rollcast.reading.series_ids import find_series_column, number_series, refuse_merged_series
+from rollcast.reading.series_columns import find_series_columns, refuse_merged_series
+from rollcast.reading.series_ids import number_series
 from rollcast.reading.stamps import Stamps, read_stamps, says_utc
 from rollcast.reading.time_columns import find_time_columns
 from rollcast.reading.timeline import Timeline, find_strays
 from rollcast.reading.values import tolerated
-from rollcast.reading.wording import counted, quoted
+from rollcast.reading.wording import counted, listed, quoted
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,11 @@ def read_rows(path: Path, options: FileOptions) -> Rows:
     find_zone(options.zone)
     notes: list[str] = []
     cells = read_cells(path, options, notes)
+    with mentioning(cells.encoding_guess):
+        return _timed_rows(cells, options, notes)
+
+
+def _timed_rows(cells: Cells, options: FileOptions, notes: list[str]) -> Rows:
     if cells.origin.header_line is None and cells.origin.format in ("text", "workbook"):
         notes.append("the file has no header, so its columns go by their numbers")
     all_rows = cells.frame.height
@@ -65,12 +72,13 @@ def read_rows(path: Path, options: FileOptions) -> Rows:
 
     if not options.series and not options.wide:
         spare = spare_columns(cells, time_columns, options)
-        options = options.model_copy(update={"series": find_series_column(cells, stamps.wall, spare, notes)})
+        found = find_series_columns(cells, stamps.wall, spare, options.target, notes)
+        options = options.model_copy(update={"series": found})
     ids, owners = None, np.zeros(cells.frame.height, dtype=np.int64)
-    if options.series:
-        keep = _rows_with_ids(cells, options.series, notes)
+    if options.id_columns:
+        keep = _rows_with_ids(cells, options.id_columns, notes)
         cells, stamps = cells.where(keep), stamps.where(keep)
-        ids, owners = number_series(cells.frame[options.series])
+        ids, owners = number_series(cells, options.id_columns, notes)
     keep = _rows_in_range(cells, time_columns[0], stamps, owners, notes)
     if not keep.all():
         cells, stamps, owners = cells.where(keep), stamps.where(keep), owners[keep.to_numpy()]
@@ -81,7 +89,8 @@ def read_rows(path: Path, options: FileOptions) -> Rows:
     coverage = _coverage(timeline, stamps, options, dropped=all_rows - cells.frame.height)
     keys = [pl.Series(owners), pl.Series(instants)]
     others = [*spare_columns(cells, time_columns, options), *options.feature, *options.known]
-    refuse_merged_series(cells, coverage.duplicates, keys, others)
+    if options.series == options.id_columns:  # `--series none` asks for the rows to be merged
+        refuse_merged_series(cells, coverage.duplicates, keys, others, options.target)
     have_offsets = placed.offsets.count() > 0
     if not have_offsets and not options.timezone and looks_local(timeline, coverage.step):
         notes.append(
@@ -117,11 +126,11 @@ def _rows_with_times(cells: Cells, columns: list[str], stamps: Stamps, notes: li
     return keep
 
 
-def _rows_with_ids(cells: Cells, column: str, notes: list[str]) -> pl.Series:
-    keep = cells.frame[column].is_not_null()
-    if nameless := cells.frame[column].null_count():
-        problem = f"{counted(nameless, 'row')} with no id in column {quoted(column)}"
-        example = cells.cite(column, (~keep).arg_true()[0])
+def _rows_with_ids(cells: Cells, columns: tuple[str, ...], notes: list[str]) -> pl.Series:
+    keep = cells.frame.select(pl.any_horizontal(pl.selectors.by_name(columns).is_not_null())).to_series()
+    if nameless := int((~keep).sum()):
+        problem = f"{counted(nameless, 'row')} with no id in column {listed(columns)}"
+        example = cells.cite(columns, (~keep).arg_true()[0])
         if nameless > tolerated(len(keep)) or not keep.any():
             raise RollcastError(f"the file has {problem}, such as {example}: fill them in, or check --series")
         notes.append(f"dropped {problem}, such as {example}")

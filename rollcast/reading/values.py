@@ -34,6 +34,11 @@ def holds_codes(texts: pl.Series) -> bool:
     return bool(texts.str.contains(r"^0\d+$").any() and not texts.str.contains(r"[.,]").any())
 
 
+def look_alikes(distinct: pl.Series) -> pl.Series:
+    """The texts that differ from another only by a likely slip, such as in letter case."""
+    return distinct.filter(distinct.str.normalize("NFKC").str.to_lowercase().str.strip_chars(".").is_duplicated())
+
+
 def read_values(
     cells: Cells, name: str, missing: Sequence[str], notes: list[str], *, may_be_text: bool, is_label: bool = False
 ) -> Values:
@@ -104,9 +109,7 @@ def _read_categories(texts: pl.Series, codes: Sequence[str], notes: list[str]) -
     spellings = spellings.filter(~spellings.str.to_lowercase().is_in([*NO_CATEGORY, *codes]))
     labels = spellings.str.normalize("NFC")
     label_codes = [category_code(label) for label in labels]
-    distinct = labels.unique(maintain_order=True)
-    alike = distinct.filter(distinct.str.normalize("NFKC").str.to_lowercase().str.strip_chars(".").is_duplicated())
-    if len(alike):
+    if len(alike := look_alikes(labels.unique(maintain_order=True))):
         notes.append(f"{listed(alike.to_list())} in column {quoted(texts.name)} count as different categories")
     numbers = texts.replace_strict(spellings, label_codes, default=None, return_dtype=pl.Float64)
     return Values(numbers.to_numpy(), dict(zip(label_codes, labels, strict=True)))

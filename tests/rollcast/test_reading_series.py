@@ -62,10 +62,10 @@ def test_devices_that_share_no_timestamp_are_still_apart(read):
 
 def test_of_an_id_and_its_name_the_id_is_taken(read):
     rows = [(name.upper(), name, day, load) for name, day, load in long_rows("ab")]
-    assert read("label,meter_id,date,load", rows).options.series == "meter_id"
+    assert read("label,meter_id,date,load", rows).options.series == ("meter_id",)
 
 
-@pytest.mark.parametrize("options", [{}, {"series": "store"}, {"feature": ["store", "item"]}, {"wide": True}])
+@pytest.mark.parametrize("options", [{"series": "store"}, {"feature": ["store", "item"]}, {"wide": True}])
 def test_series_that_take_two_columns_to_tell_apart_are_not_merged(read, options):
     rows = [(*name, day, load) for name, day, load in long_rows(["ax", "ay", "bx", "by"])]
     with pytest.raises(RollcastError, match="--series"):
