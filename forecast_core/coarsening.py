@@ -12,7 +12,7 @@ from forecast_core.file_options import Aggregate
 from forecast_core.missing_points import estimate_missing
 from forecast_core.schedules import usually_closed
 from forecast_core.spec import DEFAULT_BUFFER
-from forecast_core.step_inference import infer_step, is_regular
+from forecast_core.step_inference import infer_step, is_regular, keep_to
 from forecast_core.steps import Step
 from forecast_core.table import Points
 from forecast_core.wild import wild_readings
@@ -121,7 +121,10 @@ def coarsen(points: Points, calendar: Calendar, how: Aggregate, is_counter: bool
     """One value for each step that has points. Those that a regular feed has missed, or not sent yet, are estimated."""
     times, step = points["time"], calendar.step
     native = infer_step(times[-DEFAULT_BUFFER:], calendar.zone) or step
-    keeps_time = native.duration < step.duration and is_regular(np.diff(times[-DEFAULT_BUFFER:]), native.duration)
+    gaps = np.diff(times[-DEFAULT_BUFFER:])
+    keeps_time = native.duration < step.duration and (
+        is_regular(gaps, native.duration) or keep_to(gaps, native.duration)
+    )
     # So that a point which comes a moment early stays in its step.
     early = min(native.duration, step.duration, DAY) // 20 * keeps_time
     numbers = calendar.numbers(times + early)

@@ -53,6 +53,7 @@ class Detected(NamedTuple):
         return (
             f"read as the kind {self.kind}, where a step with no reading is {_SILENCE_MEANS[self.kind]}: "
             f"if it is {_SILENCE_MEANS[self.rival]}, set --kind {self.rival}"
+            + (" and name the --target" if self.rival == "events" else "")
         )
 
 
@@ -101,7 +102,9 @@ def repeats_add_up(times: Ints, values: Floats, aggregate: Aggregate | None) -> 
     distinct = make_points(times[order], values[order])[np.append(~is_repeat, True)]
     if detect_kind(distinct, aggregate).kind == "events":
         return True
-    if is_repeat.sum() < _REPEATED_SHARE * len(distinct) or not (aggregate == "sum" or _are_counts(values)):
+    # Unless a sum was asked for, it takes a ledger of single units to be sure.
+    is_ledger = np.mean(values == 1) > 0.5 and is_repeat.sum() >= max(len(distinct) / 2, _FEWEST_POINTS)
+    if not (is_ledger or (aggregate == "sum" and is_repeat.sum() >= _REPEATED_SHARE * len(distinct))):
         return False
     are_equal = np.mean(np.diff(values[order])[is_repeat] == 0) >= 0.9
     are_adjacent = np.mean(np.diff(order)[is_repeat] == 1) >= 0.5
@@ -123,7 +126,18 @@ def own_step(
         return step
     if _are_dates(gaps):
         return step if on_time_share(gaps, step.duration) > 0.3 and gaps.min() > 5 * DAY else Step(1, "days")
-    return round_step(min(2 * mean_gap(gaps), DAY))
+    # Two changes a day make a daily pattern, which takes hours to show.
+    gap = mean_gap(gaps)
+    return round_step(DAY if gap >= DAY else min(2 * gap, HOUR))
+
+
+def shared_step(columns: Sequence[Points], zone: str, kind: SeriesKind) -> Step | None:
+    """The step of most of the points, judged on an even sample of the series."""
+    votes: Counter[Step] = Counter()
+    for points in columns[:: len(columns) // _VOTERS + 1]:
+        if step := own_step(points, zone, kind):
+            votes[step] += len(points)
+    return votes.most_common(1)[0][0] if votes else None
 
 
 def _amount_or_events(values: Floats, gaps: Ints, spacing: int) -> Detected:
@@ -152,7 +166,7 @@ def _rests_in_silence(values: Floats, gaps: Ints) -> bool:
     """Whether a device reports while it runs, and falls silent once it has reported that it is off."""
     running = np.sort(np.abs(values))[len(values) * 9 // 10]
     is_off = np.abs(values[:-1]) < running / 20
-    if not 3 <= is_off.sum() <= len(gaps) - 3:
+    if not 3 <= is_off.sum() <= len(gaps) - 3 or values.min() < -running / 20:
         return False
     return bool(np.median(gaps[is_off]) >= 3 * np.median(gaps[~is_off]) and gaps[is_off].sum() > gaps.sum() / 10)
 

@@ -25,7 +25,8 @@ def closed_phases(is_idle: Mask, season: int, steps: Ints) -> Mask:
     is_closed = shares >= 1 - _ODD_OPENINGS
     closed = is_closed.sum(axis=1)
     idle_when_open = np.where(is_closed, 0, shares).sum(axis=1) / np.maximum(season - closed, 1)
-    is_plain = (np.maximum(idle_when_open, 0.01) ** cycles * season < _CHANCE) & (cycles >= 2) & (closed < season)
+    ways = season * (whole if whole * _ODD_OPENINGS >= 1 else 1)
+    is_plain = (np.maximum(idle_when_open, 0.01) ** cycles * ways < _CHANCE) & (cycles >= 2) & (closed < season)
     plainly_closed: Mask = is_closed & (is_plain & ((cycles > 3) | (closed > 3)))[:, None]
     return plainly_closed
 

@@ -32,10 +32,12 @@ class SeriesOptions(Record):
         return {name: value for name, value in fields.items() if value is not None}
 
     def over(self, defaults: "SeriesOptions") -> "SeriesOptions":
-        # A default's horizon and aggregate were chosen for its own step and kind.
-        outdated = {"horizon"} if self.step and defaults.step else set()
-        outdated |= {"aggregate"} if self.kind else set()
-        return SeriesOptions(**defaults.model_dump(exclude=outdated) | self.model_dump(exclude_none=True))
+        inherited = defaults.model_dump(exclude={"aggregate"} if self.kind else set())  # it was chosen for another kind
+        own = self.model_dump(exclude_none=True)
+        try:
+            return SeriesOptions(**inherited | own)
+        except RollcastError:  # the default horizon, such as 4h, does not suit this step, such as 1mo
+            return SeriesOptions(**inherited | {"horizon": None} | own)
 
     @model_validator(mode="after")
     def _check(self) -> Self:

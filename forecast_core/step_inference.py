@@ -44,7 +44,7 @@ def infer_step(times: Ints, zone: str) -> Step | None:
     if (halves := _half_months(times, zone)) and _misfit(times, halves, zone) < _misfit(times, step, zone):
         return halves
     gaps = np.diff(times)
-    if is_regular(gaps, spacing) or (_keep_to(gaps, spacing) and spacing > _FULLEST_SPARSE_GRID * mean_gap(gaps)):
+    if is_regular(gaps, spacing) or (keep_to(gaps, spacing) and spacing > _FULLEST_SPARSE_GRID * mean_gap(gaps)):
         return step
     return round_step(2 * mean_gap(gaps))
 
@@ -101,12 +101,13 @@ def typical_spacing(times: Ints) -> int:
     # Where most points are missing the median is a multiple of the step, and a shorter gap shows the step.
     for gap in (median, int(gaps[len(gaps) // 5]), int(gaps[len(gaps) // 50])):
         spacing = _without_jitter(gap, gaps)
-        if _keep_to(gaps, spacing):
+        if keep_to(gaps, spacing):
             return spacing
     return _without_jitter(median, gaps)
 
 
-def _keep_to(gaps: Ints, spacing: int) -> bool:
+def keep_to(gaps: Ints, spacing: int) -> bool:
+    """Whether the gaps are whole numbers of the spacing, however many points are missing."""
     multiples = gaps / spacing
     return bool(np.mean(np.abs(multiples - np.maximum(np.rint(multiples), 1)) < 0.15) >= 0.9)
 

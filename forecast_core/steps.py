@@ -64,7 +64,7 @@ class Step:
         match = re.fullmatch(r"\s*([1-9]\d{0,11})?\s*([a-z]+)\s*", text.lower())
         meaning = match and (_SPELLINGS.get(match[2]) or _SPELLINGS.get(match[2].removesuffix("s")))
         if not match or not meaning:
-            raise RollcastError(f"cannot read the duration {text!r}: write 30s, 15m, 1h, 1d, 1weekday, 1w, 1mo or 1y")
+            raise RollcastError(f"cannot read the duration {text!r}: write 30s, 15min, 1h, 1d, 1weekday, 1w, 1mo or 1y")
         unit, size = meaning
         count = int(match[1] or 1) * size
         return cls.lasting(count) if unit == "micros" else cls(count, unit)

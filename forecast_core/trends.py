@@ -105,6 +105,9 @@ def _without_jumps(cells: Floats, changes: Floats, steps: Ints) -> tuple[Floats,
     sizes = np.abs(changes)
     large = np.sort(sizes)[np.arange(len(sizes)), -1 - (steps - 1) // 10]
     is_jump = sizes > _JUMP * large[:, None]
+    # One that is much like an ordinary change beside it is part of a steep stretch.
+    ordinary = np.pad(np.where(is_jump, 0, changes), ((0, 0), (1, 1))) * 2
+    is_jump &= np.maximum(ordinary[:, :-2] * changes, ordinary[:, 2:] * changes) < changes**2
     drift = np.where(is_jump, 0, changes).sum(axis=1)
     for sign in (1, -1):
         is_along = is_jump & (sign * changes > 0)

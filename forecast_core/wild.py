@@ -102,9 +102,12 @@ def _excursions(values: Floats, limit: float) -> Floats:
         return excess
     brief, steady = is_brief.nonzero()[0], (~is_brief).nonzero()[0]
     following = steady.searchsorted(brief)
-    around = values[steady.take([following - 1, following], mode="clip")]
+    nearest = steady.take([following - 1, following], mode="clip")
+    around = values[nearest]
     beyond = values[brief] - values[brief].clip(around.min(axis=0), around.max(axis=0))
-    excess[brief] = np.where(np.abs(beyond) > limit, beyond, 0)
+    # A sound reading between two glitches has had some steps in which to move.
+    steps_away = np.abs(nearest - brief).min(axis=0)
+    excess[brief] = np.where(np.abs(beyond) > limit * (1 + (steps_away - 1) / _LIGHT_TAIL), beyond, 0)
 
     newest = max(len(values) - 1 - np.flatnonzero(excess == 0)[-1], lengths[-1])
     if excess[-newest:].any() and is_brief[-1] and _may_last(values, newest, values[steady], edges[1:-1]):

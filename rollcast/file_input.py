@@ -12,6 +12,7 @@ from forecast_core.file_options import FileOptions
 from forecast_core.forecaster import ModelForecaster
 from forecast_core.series_options import SeriesOptions
 from forecast_core.spec import ModelSpec
+from forecast_core.steps import Step
 from forecast_core.table import Series
 from forecast_core.timing import resolve_step
 from rollcast.options import given
@@ -53,17 +54,20 @@ def load_for(args: Namespace, spec: ModelSpec, trained: FileOptions, *, labelled
     return replace(reading, table=replace(reading.table, series=all_series))
 
 
-def require_same_step(reading: Reading, trained: FileOptions) -> None:
-    for name in ("step", "aggregate"):
-        if getattr(reading.options, name) != getattr(trained, name):
-            raise RollcastError(f"--{name} is fixed by the model: leave it out, or train again")
+def require_same_step(reading: Reading, trained: FileOptions, step: Step) -> None:
+    """A model that was trained on one point to a step has no way of its own to aggregate, and takes the user's."""
+    options = reading.options
+    if options.step and Step.parse(options.step) != step:
+        raise RollcastError("--step is fixed by the model: leave it out, or train again")
+    if trained.aggregate and options.aggregate != trained.aggregate:
+        raise RollcastError("--aggregate is fixed by the model: leave it out, or train again")
 
 
 def forecaster_for(reading: Reading, bundle: "Bundle | None", horizon: str | None) -> ModelForecaster:
     """The bundle's model, or a zero-shot model or the baseline at the file's step."""
     options = reading.options
     if bundle and not bundle.manifest.spec.any_step:
-        require_same_step(reading, bundle.manifest.file_options)
+        require_same_step(reading, bundle.manifest.file_options, bundle.manifest.spec.step)
         return bundle.under(
             SeriesOptions(kind=options.kind, aggregate=options.aggregate, timezone=bundle.zone_in(options.timezone))
         )

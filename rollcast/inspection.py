@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from forecast_core.clock import SECOND
-from forecast_core.file_options import FileOptions
+from forecast_core.file_options import FileOptions, SeriesKind
 from rollcast.reading.cells import Origin
 from rollcast.reading.code_pages import mentioning
 from rollcast.reading.kinds import Kind
@@ -45,6 +45,7 @@ class Report:
     dropped_rows: int
     time_columns: list[str]
     target: list[str]
+    kind: SeriesKind | None
     first_value: float | str | None
     last_value: float | str | None
     missing_values: int | None
@@ -69,7 +70,7 @@ def _report(path: Path, rows: Rows) -> Report:
         reading, notes = None, [*rows.notes, str(unclear)]
     if reading and reading.options.target[0] in reading.table.categories:
         notes.append("the target is text, which only --task classify can learn")
-    coverage, times = rows.coverage, rows.timeline.times
+    coverage, times = (reading or rows).coverage, rows.timeline.times
     targets = [reading.columns[name] for name in reading.options.target] if reading else []
     seconds, fraction = divmod(coverage.step.duration, SECOND)
     return Report(
@@ -86,6 +87,7 @@ def _report(path: Path, rows: Rows) -> Report:
         dropped_rows=coverage.dropped,
         time_columns=rows.time_columns,
         target=list(reading.options.target) if reading else [],
+        kind=reading.kind if reading else None,
         first_value=_value_at(reading, int(times.min()), 0) if reading else None,
         last_value=_value_at(reading, int(times.max()), -1) if reading else None,
         missing_values=sum(column.missing for column in targets) if reading else None,
@@ -139,6 +141,7 @@ def _as_text(report: Report) -> str:
     if report.target:
         first, last = ("missing" if value is None else value for value in (report.first_value, report.last_value))
         facts["Target"] = f"{listed(report.target, 6)}: first {first}, last {last}, {report.missing_values:,} missing"
+        facts["Kind"] = str(report.kind)
     sections = [
         [f"{label:<8}{fact}" for label, fact in facts.items()],
         _column_table(report.columns),

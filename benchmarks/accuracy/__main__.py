@@ -9,7 +9,7 @@ import torch
 
 from benchmarks.accuracy.peers import PEERS, peer_scores
 from benchmarks.accuracy.published import PROTOCOLS, long_horizon, m4_hourly
-from benchmarks.accuracy.results import Result, hardship_table, markdown, overall_table, table_by_set
+from benchmarks.accuracy.results import Result, dirt_table, hardship_table, markdown, overall_table, table_by_set
 from benchmarks.accuracy.sets import DEVELOPMENT, HELD_ASIDE
 from benchmarks.accuracy.task import Task
 
@@ -24,7 +24,7 @@ def rolling_tables(names: list[str], folder: Path) -> Iterator[str]:
     for number, task in enumerate(tasks):
         results.append(Result.measure(task, {peer: scores[number] for peer, scores in peers.items()}))
         print(results[-1].model_dump_json(), file=sys.stderr)
-    return (table(results) for table in (overall_table, table_by_set, hardship_table))
+    return (table(results) for table in (overall_table, table_by_set, hardship_table, dirt_table))
 
 
 def published_tables(names: list[str], folder: Path) -> Iterator[str]:

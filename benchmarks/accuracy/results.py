@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from statistics import fmean, geometric_mean, median
 from typing import Self
 
+from benchmarks.accuracy.dirt import DIRT, dirtied
 from benchmarks.accuracy.hardships import SHORT_HISTORY, after_change_of_level, unseen_over_seen
 from benchmarks.accuracy.served import Served
 from benchmarks.accuracy.sets import HELD_ASIDE, SPLIT_BY_SERIES
@@ -20,6 +21,8 @@ class Result(Record):
     short_history: dict[str, Score]
     changed_level: dict[str, Score]
     unseen_over_seen: float | None
+    dirtied: dict[str, dict[str, Score]]
+    """By model, and then by the kind of dirt."""
 
     @classmethod
     def measure(cls, task: Task, peers: dict[str, Score]) -> Self:
@@ -33,6 +36,12 @@ class Result(Record):
             short_history={name: served.score(task, SHORT_HISTORY) for name, served in ours.items()},
             changed_level={name: served.score(changed) for name, served in ours.items()},
             unseen_over_seen=unseen_over_seen(task, ours["auto"]) if task.data.name in SPLIT_BY_SERIES else None,
+            dirtied={
+                name: {
+                    kind: task.score(served.quantiles(dirtied(task.histories(), dirt))) for kind, dirt in DIRT.items()
+                }
+                for name, served in ours.items()
+            },
         )
 
 
@@ -78,6 +87,23 @@ def hardship_table(results: Sequence[Result]) -> str:
         + "\n"
         + _line(["geometric mean", "", "", *_hardship_means(results), ""])
     )
+
+
+def dirt_table(results: Sequence[Result]) -> str:
+    """The rise in error over the clean histories'."""
+
+    def cells(model: str, kind: str) -> list[str]:
+        pairs = [(result.dirtied[model][kind], result.scores[model]) for result in results]
+        maes, pinballs = zip(*((one.mae / clean.mae, one.pinball / clean.pinball) for one, clean in pairs), strict=True)
+        worst = results[maes.index(max(maes))].name
+        return [
+            f"{geometric_mean(maes) - 1:+.1%} / {geometric_mean(pinballs) - 1:+.1%}",
+            f"{max(maes) - 1:+.1%}, {worst}",
+        ]
+
+    models = list(results[0].dirtied)
+    header = ["dirt", *(title for model in models for title in (model, "its worst MAE"))]
+    return markdown(header, ([kind, *(cell for model in models for cell in cells(model, kind))] for kind in DIRT))
 
 
 def markdown(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

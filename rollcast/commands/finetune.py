@@ -65,7 +65,9 @@ def _read(args: Namespace) -> tuple[Checkpoint, SeriesTable]:
     changes = {"device": given.device, "finetune": given.finetune.model_dump(exclude_unset=True)}
     run = replace(run, config=run.config.under(changes))
     reading = load_for(args, run.spec, run.file_options)
-    require_same_step(reading, run.file_options)
+    require_same_step(reading, run.file_options, run.spec.step)
+    if reading.options.aggregate != run.file_options.aggregate:
+        raise RollcastError("--aggregate is fixed by the model: leave it out, or train again")
     if (zone := reading.options.timezone) and not run.file_options.timezone:
         options = run.file_options.model_copy(update={"timezone": zone})
         run = replace(run, spec=run.spec.replacing(zone=zone), file_options=options)

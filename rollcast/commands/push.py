@@ -3,7 +3,7 @@ import shutil
 import tempfile
 from argparse import Namespace
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from itertools import chain
@@ -22,6 +22,8 @@ from rollcast.file_input import file_options, load, load_for
 from rollcast.pushing import count_observations, to_observations, within_buffer
 from rollcast.reading.formats import read_cells
 from rollcast.reading.names import folded
+from rollcast.reading.roles import UnclearTargetError, with_target
+from rollcast.reading.rows import read_rows
 from rollcast.reading.wording import listed
 
 log = logging.getLogger(__name__)
@@ -33,7 +35,7 @@ def run(args: Namespace) -> None:
     with Client(args.url) as client, _rereadable(args.file) as file:
         service = client.models()
         models = _routed_first(service, args.series_id)
-        table = _read(file, file_options(args), models, service["timezone"])
+        table = _read_as_routed(file, file_options(args), args.series_id, models, service)
         if args.series_id is not None and len(table.series) > 1:
             raise RollcastError(f"--series-id names one series, and the file has {len(table.series):,}: leave it out")
         spellings = {folded(name): name for model in reversed(models) for name in chain(*model["inputs"].values())}
@@ -61,21 +63,48 @@ def _rereadable(file: Path) -> Iterator[Path]:
         yield copy
 
 
+def _route_of(service: dict[str, Any], series_id: str | None) -> str | None:
+    return next((pattern for pattern in service["routes"] if fnmatchcase(series_id or "", pattern)), None)
+
+
 def _routed_first(service: dict[str, Any], series_id: str | None) -> list[dict[str, Any]]:
     """Classifiers come last, since they fit any file that has their features."""
-    routes = service["routes"].items()
-    routed = next((name for pattern, name in routes if series_id and fnmatchcase(series_id, pattern)), None)
+    routed = service["routes"].get(_route_of(service, series_id))
     return sorted(service["models"], key=lambda model: (model["name"] != routed, bool(model["classes"])))
 
 
-def _read(file: Path, given: FileOptions, models: list[dict[str, Any]], zone: str) -> SeriesTable:
+def _served_as(service: dict[str, Any], series_id: str | None) -> FileOptions:
+    """The service's settings for this series that bear on how its rows are read."""
+    pattern = _route_of(service, series_id)
+    has_own_step = any(
+        one["name"] == service["routes"].get(pattern) and one["file_options"] for one in service["models"]
+    )
+    settings = ({} if has_own_step else service["options"]) | service["route_options"].get(pattern, {})
+    return FileOptions(**{name: settings.get(name) for name in ("aggregate", "kind", "timezone")})
+
+
+def _read_as_routed(
+    file: Path, given: FileOptions, series_id: str | None, models: list[dict[str, Any]], service: dict[str, Any]
+) -> SeriesTable:
+    """Only a reading tells the ids, so the file is read again for each route that has other settings."""
+    usual = _served_as(service, series_id)
+    reading = _read(file, given, usual, models, service["timezone"])
+    series = dict(reading.series)
+    settings = {name: _served_as(service, series_id or name) for name in series} if service["route_options"] else {}
+    for other in set(settings.values()) - {usual}:
+        again = _read(file, given, other, models, service["timezone"]).series
+        series |= {name: one for name, one in again.items() if settings.get(name) == other}
+    return replace(reading, series=series)
+
+
+def _read(file: Path, given: FileOptions, served: FileOptions, models: list[dict[str, Any]], zone: str) -> SeriesTable:
     """Reads the file as the first served model that it fits had its own read."""
     source, local = Namespace(file=file), FileOptions(timezone=None if zone == "UTC" else zone)
     for model in models:
         if not (trained := _fitted(file, given, model)):
             continue
         log.info("Reading the file with the options of model %s", model["name"])
-        options = given.over(trained.over(local))
+        options = given.over(served.over(trained.over(local)))
         if not model["classes"]:
             return load(source, options).table
         spec = ModelSpec(step=Step(1, "days"), horizon=0, classes=model["classes"])  # only its classes are read
@@ -85,7 +114,13 @@ def _read(file: Path, given: FileOptions, models: list[dict[str, Any]], zone: st
         ids = options.target[:1] if is_lone else table.series
         unlabelled = [Series(NO_POINTS, series.features) for series in table.series.values()]
         return replace(table, series=dict(zip(ids, unlabelled, strict=True)))
-    return load(source, given.over(local)).table
+    if served.kind == "events" and not (given.target or given.kind or given.count or given.wide):
+        # The service's kind is no request to count rows, where the file has one plain target.
+        with suppress(UnclearTargetError):
+            rows = read_rows(file, given)
+            target = with_target(rows.cells, rows.time_columns, rows.options, [], text_target=False).target
+            given = given.model_copy(update={"target": target})
+    return load(source, given.over(served.over(local))).table
 
 
 def _fitted(file: Path, given: FileOptions, model: dict[str, Any]) -> FileOptions | None:
@@ -103,6 +138,8 @@ def _fitted(file: Path, given: FileOptions, model: dict[str, Any]) -> FileOption
         role: tuple(name for name in getattr(trained, role) if folded(name) in columns)
         for role in ("time", "target", "feature", "known")
     }
+    if trained.count:  # the reader makes that column
+        present["target"] = trained.target
     if model["classes"]:
         fits = present["feature"] and (present["target"] or present["feature"] == trained.feature)
         present["target"] = trained.target

@@ -1,22 +1,28 @@
 """Gathers a file's timed rows into series."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
+from forecast_core.clock import DAY, from_wall, to_wall
 from forecast_core.errors import RollcastError
-from forecast_core.file_options import FileOptions
+from forecast_core.file_options import FileOptions, SeriesKind
+from forecast_core.kinds import shared_kind, shared_step
 from forecast_core.table import Points, Series, SeriesTable
+from forecast_core.wild import wild_readings
 from rollcast.reading.code_pages import mentioning
+from rollcast.reading.events import kind_of_rows, spanning_the_file
 from rollcast.reading.missing import SuspectCode
-from rollcast.reading.roles import spare_columns, with_target
+from rollcast.reading.roles import UnclearTargetError, spare_columns, with_target
 from rollcast.reading.rows import Coverage, Rows, read_rows
-from rollcast.reading.values import read_values
+from rollcast.reading.values import Values, read_values
 from rollcast.reading.wording import counted, listed, quoted
 
 _MOST_SUSPECTS_SHOWN = 5
+_FEW_CODES = 5
+_MANY_REPEATS = 1 / 3
 
 
 @dataclass(frozen=True)
@@ -35,6 +41,8 @@ class Reading:
     """The points as the file has them, on no grid."""
     options: FileOptions
     """As given, with the file's own column names and any detected target, series columns or wide layout."""
+    kind: SeriesKind
+    """That of most of the series. The options have one only where it holds for all."""
     stamps_have_offsets: bool
     notes: list[str]
     coverage: Coverage
@@ -49,6 +57,13 @@ class Reading:
     def require_settled(self) -> None:
         if self.suspects and not self.options.missing:
             raise RollcastError(str(self.suspects[0]))
+        options, coverage = self.options, self.coverage
+        is_told = options.kind or options.aggregate or options.series != options.id_columns
+        if 2 * coverage.duplicates > coverage.rows and not (is_told or self.table.categories.get(options.target[0])):
+            raise RollcastError(
+                f"{coverage.duplicates:,} of {coverage.rows:,} rows repeat a time: pass --kind events and a --target "
+                "if such rows add up, or --kind level if the last one counts"
+            )
 
     def summary(self) -> str:
         coverage, options = self.coverage, self.options
@@ -82,11 +97,9 @@ def read_file(path: Path, options: FileOptions, *, text_target: bool = False, st
 
 def read_series(rows: Rows, *, text_target: bool = False, stand_in: bool = False) -> Reading:
     notes = list(rows.notes)
-    options = with_target(rows.cells, rows.time_columns, rows.options, notes, text_target=text_target)
-    columns = {
-        name: _read_column(rows, name, notes, may_be_text=text_target, is_label=text_target and not stand_in)
-        for name in options.target
-    } | {name: _read_column(rows, name, notes, may_be_text=True) for name in (*options.feature, *options.known)}
+    options, columns = _read_targets(rows, notes, text_target=text_target, stand_in=stand_in)
+    for name in (*options.feature, *options.known):
+        columns[name] = _to_column(rows, _read_values(rows, name, notes, may_be_text=True))
 
     series = _gather(columns, options, rows.ids)
     if empty := [series_id for series_id, one in series.items() if not len(one.target)]:
@@ -99,22 +112,80 @@ def read_series(rows: Rows, *, text_target: bool = False, stand_in: bool = False
         suspects = [suspect for column in columns.values() for suspect in column.suspects]
         notes += map(str, suspects[:_MOST_SUSPECTS_SHOWN])
 
-    table = SeriesTable(
-        {series_id: one for series_id, one in series.items() if len(one.target)},
-        rows.coverage.step,
-        {name: column.categories for name, column in columns.items() if column.categories},
-    )
+    first_day = to_wall(rows.timeline.times.min(keepdims=True), options.zone) // DAY * DAY
+    first, last = int(from_wall(first_day, options.zone)[0]), int(rows.timeline.times.max())
+    series = {
+        series_id: Series(spanning_the_file(one.target, first, last, options.kind), one.features)
+        for series_id, one in series.items()
+        if len(one.target)
+    }
+    targets = [one.target for one in series.values()]
+    kind, coverage = options.kind or shared_kind(targets, options.aggregate), rows.coverage
+    if kind in ("state", "events") and not text_target:
+        coverage = replace(coverage, step=shared_step(targets, options.zone, kind) or coverage.step)
+    notes += _kind_notes(options, rows)
+    categories = {name: column.categories for name, column in columns.items() if column.categories}
     ignored = spare_columns(rows.cells, rows.time_columns, options)
-    return Reading(table, options, rows.stamps_have_offsets, notes, rows.coverage, columns, ignored)
+    table = SeriesTable(series, coverage.step, categories)
+    return Reading(table, options, kind, rows.stamps_have_offsets, notes, coverage, columns, ignored)
 
 
-def _read_column(rows: Rows, name: str, notes: list[str], *, may_be_text: bool, is_label: bool = False) -> Column:
+def _read_targets(
+    rows: Rows, notes: list[str], *, text_target: bool, stand_in: bool
+) -> tuple[FileOptions, dict[str, Column]]:
+    """With the options, now that they have the targets and any kind that the first one's rows show."""
+    try:
+        options = with_target(rows.cells, rows.time_columns, rows.options, notes, text_target=text_target)
+    except UnclearTargetError:
+        if rows.options.aggregate != "sum":
+            rows.require_distinct_times()
+        raise
+    columns: dict[str, Column] = {}
+    for name in options.target:
+        values = _read_values(rows, name, notes, may_be_text=text_target, is_label=text_target and not stand_in)
+        if not (columns or text_target):
+            options = options.model_copy(update={"kind": kind_of_rows(rows.timeline, values.numbers, options)})
+        column = _to_column(rows, values, add_up=options.kind == "events")
+        columns[name] = column if text_target else _without_lone_codes(column)
+    if options.kind != "events":
+        rows.require_distinct_times()
+    return options, columns
+
+
+def _kind_notes(options: FileOptions, rows: Rows) -> list[str]:
+    if options.kind == "events" and not rows.options.kind:
+        return [
+            "the rows are read as events, which add up and are zero in a step with none: "
+            "if such a step is unknown, pass --kind amount or --kind level"
+        ]
+    if not options.kind and rows.coverage.duplicates > _MANY_REPEATS * rows.coverage.rows:
+        return ["of rows that share a time only the last counts: if they add up, pass --kind events and a --target"]
+    return []
+
+
+def _read_values(rows: Rows, name: str, notes: list[str], *, may_be_text: bool, is_label: bool = False) -> Values:
     values = read_values(rows.cells, name, rows.options.missing, notes, may_be_text=may_be_text, is_label=is_label)
-    points, conflicts = rows.timeline.points(values.numbers, len(rows.ids) if rows.ids else 1)
-    missing = int(np.isnan(values.numbers).sum())
-    if missing == len(values.numbers) and name in (*rows.options.feature, *rows.options.known):
+    if name in (*rows.options.feature, *rows.options.known) and np.isnan(values.numbers).all():
         notes.append(f"column {quoted(name)} holds no values")
-    return Column(points, values.categories, list(values.suspects), missing, conflicts)
+    return values
+
+
+def _to_column(rows: Rows, values: Values, *, add_up: bool = False) -> Column:
+    points, conflicts = rows.timeline.points(values.numbers, len(rows.ids) if rows.ids else 1, add_up)
+    return Column(points, values.categories, list(values.suspects), int(np.isnan(values.numbers).sum()), conflicts)
+
+
+def _without_lone_codes(target: Column) -> Column:
+    """A code that comes a few times needs no question: it is set aside as any wild reading is."""
+
+    def is_set_aside(suspect: SuspectCode) -> bool:
+        code = float(suspect.code)
+        holders = (points["value"] for points in target.points if code in points["value"])
+        return suspect.count <= _FEW_CODES and all(
+            code not in np.delete(values, wild_readings(values, (), beyond_doubt=True)) for values in holders
+        )
+
+    return replace(target, suspects=[suspect for suspect in target.suspects if not is_set_aside(suspect)])
 
 
 def _gather(columns: Mapping[str, Column], options: FileOptions, ids: list[str] | None) -> dict[str, Series]:

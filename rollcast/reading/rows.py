@@ -8,12 +8,13 @@ import numpy as np
 import polars as pl
 
 from forecast_core.arrays import Ints
-from forecast_core.clock import find_zone, to_datetime
+from forecast_core.clock import DAY, find_zone, to_datetime
 from forecast_core.errors import RollcastError
 from forecast_core.file_options import FileOptions
 from forecast_core.steps import Step
 from rollcast.reading.cells import Cells
 from rollcast.reading.code_pages import mentioning
+from rollcast.reading.events import with_row_count
 from rollcast.reading.formats import read_cells
 from rollcast.reading.local_time import looks_local, to_instants
 from rollcast.reading.roles import resolve_names, spare_columns
@@ -24,6 +25,7 @@ from rollcast.reading.time_columns import find_time_columns
 from rollcast.reading.timeline import Timeline, find_strays
 from rollcast.reading.values import tolerated
 from rollcast.reading.wording import counted, listed, quoted
+from rollcast.reading.zones import zone_with
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,16 @@ class Rows:
     stamps_have_offsets: bool
     notes: list[str]
 
+    def require_distinct_times(self) -> None:
+        """Stops where series have been merged, unless `--series none` asks for that."""
+        options, timeline = self.options, self.timeline
+        if options.series != options.id_columns or not self.coverage.duplicates:
+            return
+        as_written = timeline.order.argsort()
+        keys = [pl.Series(timeline.owners[as_written]), pl.Series(timeline.times[as_written])]
+        others = [*spare_columns(self.cells, self.time_columns, options), *options.feature, *options.known]
+        refuse_merged_series(self.cells, self.coverage.duplicates, keys, others, options.target)
+
 
 def read_rows(path: Path, options: FileOptions) -> Rows:
     find_zone(options.zone)
@@ -64,6 +76,7 @@ def _timed_rows(cells: Cells, options: FileOptions, notes: list[str]) -> Rows:
     if cells.origin.header_line is None and cells.origin.format in ("text", "workbook"):
         notes.append("the file has no header, so its columns go by their numbers")
     all_rows = cells.frame.height
+    cells, options = with_row_count(cells, options, notes)
     options = resolve_names(cells, options)
     time_columns = [cells.find(name) for name in options.time] or find_time_columns(cells, notes)
     stamps = read_stamps(cells, time_columns, options, notes)
@@ -86,11 +99,8 @@ def _timed_rows(cells: Cells, options: FileOptions, notes: list[str]) -> Rows:
     placed = _with_implied_offsets(cells, time_columns, stamps, options, notes)
     instants = to_instants(cells, time_columns, placed, owners, options)
     timeline = Timeline.of_rows(owners, instants)
+    options = _with_zone_of_offsets(placed, instants, timeline, options, notes)
     coverage = _coverage(timeline, stamps, options, dropped=all_rows - cells.frame.height)
-    keys = [pl.Series(owners), pl.Series(instants)]
-    others = [*spare_columns(cells, time_columns, options), *options.feature, *options.known]
-    if options.series == options.id_columns:  # `--series none` asks for the rows to be merged
-        refuse_merged_series(cells, coverage.duplicates, keys, others, options.target)
     have_offsets = placed.offsets.count() > 0
     if not have_offsets and not options.timezone and looks_local(timeline, coverage.step):
         notes.append(
@@ -160,6 +170,19 @@ def _with_implied_offsets(
         example = cells.cite(columns[0], stamps.offsets.is_null().arg_true()[0])
         raise RollcastError(f"some times have a UTC offset, but {example} has none: pass its --timezone")
     return stamps
+
+
+def _with_zone_of_offsets(
+    stamps: Stamps, instants: Ints, timeline: Timeline, options: FileOptions, notes: list[str]
+) -> FileOptions:
+    """Days and months are local, so for such steps the file's offsets choose a zone where the user has not."""
+    if options.timezone or stamps.offsets.has_nulls() or not (stamps.offsets != 0).any():
+        return options
+    step = Step.parse(options.step) if options.step else timeline.step("UTC")
+    if not (step and step.duration >= DAY and (zone := zone_with(instants, stamps.offsets.to_numpy()))):
+        return options
+    notes.append(f"days are those of {zone}, which has the file's UTC offsets (--timezone overrides this)")
+    return options.model_copy(update={"timezone": zone})
 
 
 def _coverage(timeline: Timeline, stamps: Stamps, options: FileOptions, dropped: int) -> Coverage:

@@ -104,7 +104,8 @@ def refuse_merged_series(
     if hashed(*keys, *(cells.frame[name] for name in labels)).n_unique() - distinct > repeats / 2:
         raise RollcastError(
             f"{repeats:,} of {cells.frame.height:,} rows repeat a time and differ in {listed(labels)}: "
-            "name each column of ids with --series COL, or name both a date and a time of day with --time"
+            "name each column of ids with --series COL, or name both a date and a time of day with --time, "
+            "or pass --kind events and a --target if such rows add up"
         )
 
 

@@ -12,7 +12,7 @@ from forecast_core.arrays import Floats, Ints, Mask
 from forecast_core.clock import DAY, EARLIEST, LATEST
 from forecast_core.step_inference import infer_shared_step
 from forecast_core.steps import Step
-from forecast_core.table import Points, make_points
+from forecast_core.table import LARGEST_NUMBER, Points, make_points
 
 _STRAY_SHARE = 0.05
 _STRAY_DISTANCE = 366 * DAY
@@ -48,12 +48,16 @@ class Timeline:
         far_apart = np.diff(step.to_axis(self.times, zone)) > 1.5 * step.width
         return int(np.count_nonzero(far_apart & (self.owners[1:] == self.owners[:-1])))
 
-    def points(self, values: Floats, series_count: int) -> tuple[list[Points], int]:
-        """A column's readings for each series, and how many were replaced by a different one."""
+    def points(self, values: Floats, series_count: int, add_up: bool = False) -> tuple[list[Points], int]:
+        """A column's readings for each series, and how many were replaced by a different one at the same time."""
         owners, times, values = self.owners, self.times, values[self.order]
         if (missing := np.isnan(values)).any():
             owners, times, values = owners[~missing], times[~missing], values[~missing]
         replaced = _is_repeated(owners, times)
+        if add_up and replaced.any():
+            firsts = np.flatnonzero(np.append(True, ~replaced[:-1]))
+            sums = np.add.reduceat(values, firsts).clip(-LARGEST_NUMBER, LARGEST_NUMBER)
+            owners, times, values, replaced = owners[firsts], times[firsts], sums, np.zeros(len(firsts), dtype=bool)
         conflicts = int(np.count_nonzero(replaced[:-1] & (values[:-1] != values[1:])))
         if replaced.any():
             owners, times, values = owners[~replaced], times[~replaced], values[~replaced]

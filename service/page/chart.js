@@ -20,8 +20,8 @@ let scales = null;
 /** What the cursor follows: the pointer's {x}, or the {time} that the keys chose. */
 let aim = null;
 
-export function drawChart(history, forecast, isAnomalous) {
-  content = { history, forecast, isAnomalous };
+export function drawChart(history, forecast, isAnomalous, step) {
+  content = { history, forecast, isAnomalous, step };
   points = [...history, ...forecast];
   draw();
 }
@@ -125,7 +125,7 @@ function drawCursor() {
     shape("circle", { cx: x, cy: scales.y(value), r: 4 }),
   );
   show(tooltip, [
-    element("div", { class: "quiet" }, moment(time)),
+    element("div", { class: "quiet" }, moment(time, content.step)),
     element("strong", {}, `${low === undefined ? "Actual" : "Forecast"} ${text(value)}`),
     ...(low === undefined ? [] : [element("div", {}, `${text(low)} to ${text(high)}`)]),
   ]);

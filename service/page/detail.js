@@ -3,11 +3,12 @@
 import { Refusal, get, post } from "./api.js";
 import { drawChart } from "./chart.js";
 import { byId, element, show, showText, term } from "./dom.js";
-import { duration, moment, number, percent } from "./format.js";
+import { asIfLocal, duration, hasDates, moment, number, percent } from "./format.js";
 import { selected } from "./selection.js";
 
 const HISTORY_IN_HORIZONS = 4;
 const FEWEST_POINTS = 24;
+const READERS_ZONE = new Intl.DateTimeFormat().resolvedOptions().timeZone;
 
 const whole = byId("whole");
 const showsAll = () => whole.getAttribute("aria-pressed") === "true";
@@ -36,25 +37,30 @@ export async function refreshDetail() {
 function render() {
   const { id, observations, reply, reason, scores } = shown;
   const table = reply?.forecast;
-  const history = toPoints({ timestamp: observations?.timestamp, value: observations?.value });
-  const forecast = toPoints(table);
+  const history = toPoints({ timestamp: observations?.timestamp, value: observations?.value }, reply);
+  const forecast = toPoints(table, reply);
   document.title = `${id} · Rollcast`;
   showText(byId("series-id"), id);
+  showText(byId("zone"), reply && hasDates(reply.step) ? `Dates in ${reply.timezone}` : `Times in ${READERS_ZONE}`);
   show(byId("facts"), reply ? facts(reply) : []);
   show(byId("notes"), (reply?.notes ?? [reason]).map((note) => element("li", {}, note)));
   byId("anomaly").hidden = !scores.anomalous;
   showText(byId("label"), table?.label && `${table.label[0]}, with a probability of ${percent(table.probability[0])}`);
   byId("figure").hidden = whole.hidden = !history.length;
-  drawChart(showsAll() ? history : recent(history, forecast), forecast, scores.anomalous);
+  drawChart(showsAll() ? history : recent(history, forecast), forecast, scores.anomalous, reply?.step);
   show(byId("scores"), scores.scored ? tiles(scores) : []);
   showText(byId("scored"), forecast.length ? (scores.reason ?? whatIsScored(scores)) : "");
 }
 
-function toPoints(table) {
+/** A day or a month keeps the date that it has in its series' zone, wherever the reader is. */
+const placed = (stamp, reply) =>
+  reply && hasDates(reply.step) ? asIfLocal(Date.parse(stamp), reply.timezone) : Date.parse(stamp);
+
+function toPoints(table, reply) {
   if (!table?.value) return [];
   const { timestamp, value, p10, p90 } = table;
   return timestamp
-    .map((stamp, row) => ({ time: Date.parse(stamp), value: value[row], low: p10?.[row], high: p90?.[row] }))
+    .map((stamp, row) => ({ time: placed(stamp, reply), value: value[row], low: p10?.[row], high: p90?.[row] }))
     .filter(({ value }) => value !== null);
 }
 
@@ -69,8 +75,9 @@ function recent(history, forecast) {
 const facts = (reply) => [
   term("Model", `${reply.model} ${reply.model_version}`),
   term("Method", reply.method),
+  term("Kind", reply.kind),
   term("Step", duration(reply.step)),
-  term("As of", moment(reply.as_of)),
+  term("As of", moment(placed(reply.as_of, reply), reply.step)),
   ...(reply.imputed ? [term("Gaps filled", number(reply.imputed))] : []),
 ];
 
@@ -87,7 +94,6 @@ function whatIsScored({ scored, leads: [first, last] }) {
   return `${number(scored)} scored so far, against the forecasts issued ${leads} earlier.`;
 }
 
-byId("zone").textContent = `Times in ${new Intl.DateTimeFormat().resolvedOptions().timeZone}`;
 whole.addEventListener("click", () => {
   whole.setAttribute("aria-pressed", !showsAll());
   if (shown) render();

@@ -27,11 +27,28 @@ export function resolved(value, resolution, isCompact = false) {
 export const percent = (share, signDisplay = "auto") =>
   Number.isFinite(share) ? share.toLocaleString(undefined, { style: "percent", signDisplay }) : NONE;
 
-export function moment(time) {
+/** With a `step` of a day or more, only as much of the date as that has. */
+export function moment(time, step = "PT") {
   const date = new Date(time);
+  if (hasDates(step)) {
+    const day = /^P\d+[MY]$/.test(step) ? {} : { weekday: "short", day: "numeric" };
+    return date.toLocaleDateString(undefined, { year: "numeric", month: "short", ...day });
+  }
   const day = { weekday: "short", year: "numeric", month: "short", day: "numeric" };
   const second = date.getSeconds() ? "2-digit" : undefined;
   return date.toLocaleString(undefined, { ...day, hour: "numeric", minute: "2-digit", second });
+}
+
+export const hasDates = (step) => !step.startsWith("PT");
+
+const clocks = new Map();
+
+/** The instant at which the reader's clock shows what a zone's clock shows at `time`. */
+export function asIfLocal(time, timeZone) {
+  if (!clocks.has(timeZone)) {
+    clocks.set(timeZone, new Intl.DateTimeFormat("sv", { timeZone, dateStyle: "short", timeStyle: "medium" }));
+  }
+  return Date.parse(clocks.get(timeZone).format(time).replace(" ", "T"));
 }
 
 const UNITS = { PY: "year", PM: "month", PD: "day", PTH: "hour", PTM: "minute", PTS: "second" };

@@ -99,13 +99,13 @@ def test_many_unreadable_cells_stop_until_they_are_declared_missing(read, count)
 
 @pytest.mark.parametrize("code", ["-200", "-9999", "-999.9", "9999", "65535"])
 def test_a_likely_code_stops_until_it_is_settled(read, code):
-    cells = [*READINGS, code]
+    cells = [*READINGS, *[code] * 6]
     with pytest.raises(RollcastError, match=f"--missing={code} "):
         read(cells).require_settled()
     as_missing, as_real = read(cells, missing=[code]), read(cells, missing=["none"])
     as_missing.require_settled()
     as_real.require_settled()
-    assert values(as_real) == [*values(as_missing), float(code)]
+    assert values(as_real) == [*values(as_missing), *[float(code)] * 6]
 
 
 @pytest.mark.parametrize(

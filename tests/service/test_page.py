@@ -58,6 +58,17 @@ def number_in(locator):
     return float(re.search(r"-?[\d,.]+", locator.inner_text())[0].replace(",", ""))
 
 
+def test_a_month_keeps_its_name_wherever_it_is_read(serve, visit):
+    service = serve("--timezone", "Europe/Berlin")
+    push(service, [{"series_id": "sales", "timestamp": f"2024-{month:02}-01", "value": 9} for month in range(1, 13)])
+    page = visit(service, "#series=sales", timezone_id="America/New_York")
+    expect(term(page, "As of")).to_have_text("Dec 2024")
+    expect(term(page, "Kind")).to_have_text("level")
+    page.locator("#chart").focus()
+    page.keyboard.press("ArrowRight")
+    expect(page.locator("#tooltip")).to_contain_text("Jan 2025")
+
+
 def test_a_new_user_enters_the_key_and_runs_the_command_shown(serve, visit, program):
     program("curl")
     keys = {"ROLLCAST_API_KEY": "writer", "ROLLCAST_READ_KEY": "lésen"}

@@ -18,6 +18,7 @@ def forecast(values, origin, rng, horizon=HORIZON):
         np.array([origin * STEP.width]),
         np.zeros(1),
         ["model"],
+        ["level"],
         [()],
         quantiles,
         history[None, None],
