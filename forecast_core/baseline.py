@@ -73,7 +73,8 @@ def _prefer_plain_shares(quantiles: Floats32, error: Floats32, history: Floats32
     by_chance = 2 * is_resting.mean() * np.count_nonzero(~is_resting)
     # Long spells, such as a turbine's calms, say more about the next steps than their share does.
     has_spells = np.count_nonzero(is_resting[1:] != is_resting[:-1]) < by_chance / 2
-    if len(history) < _FEWEST_STEPS_FOR_SHARES or (has_spells and not is_state):
+    rests = is_resting[-_TESTED_STEPS:].mean() >= _RESTING_SHARE  # the caller's count took in the padding
+    if len(history) < _FEWEST_STEPS_FOR_SHARES or not rests or (has_spells and not is_state):
         return
     shares = ranked[(np.array(LEVELS) * len(ranked)).astype(np.int64)]
     is_better = np.abs(history[-_TESTED_STEPS:] - shares[MEDIAN]).mean() < error

@@ -63,7 +63,7 @@ class Cleaned:
             self._read_counters(newest)
 
     def _set_wild_aside(self) -> None:
-        found = find_wild(self._read, self.changes, self.steps == self._spec.context, self._spec.seasons)
+        found = find_wild(self._read, self.changes, self._spec.seasons)
         for row, columns in found.items():
             # A switch's every change is meant, and its wild reports were marked one by one.
             if self.kinds[row] != "state":
@@ -95,8 +95,7 @@ class Cleaned:
         filled = increments.copy()
         fill_from_season(filled, seasons)
         # A meter that was exchanged, or that catches up, leaps once.
-        is_whole = self.steps[rows] == self._spec.context
-        for at, columns in find_wild(increments, Changes.of(filled), is_whole, seasons).items():
+        for at, columns in find_wild(increments, Changes.of(filled), seasons, beyond_doubt=True).items():
             leaps = columns[increments[at, columns] > 0]
             increments[at, leaps] = np.nan
             self.set_aside[rows[at]] += len(leaps)

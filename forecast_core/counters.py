@@ -16,7 +16,8 @@ _MOST_FALLS = 0.3
 _GLANCE_STEPS = 96
 _MIN_RISES = 12
 _RISES_PER_FALL = 4
-_RISES_PER_DIP = 20
+_RISES_PER_DOUBTFUL_DIP = 50
+"""A growing level, such as yearly sales, has shallow dips too, and bad last years."""
 # How much of the distribution each quantile stands for.
 _SHARES = np.diff([0, *np.convolve(LEVELS, [0.5, 0.5], "valid"), 1])
 
@@ -62,20 +63,22 @@ def read_register(cells: Floats, step: Step, *, is_known: bool = False, is_likel
     rises = np.sort(changes[changes > 0])
     if not is_known and (len(rises) < (1 if is_likely else _MIN_RISES) or values.min() < 0):
         return None
-    usual, large = (rises[len(rises) // 2], rises[len(rises) * 9 // 10]) if len(rises) else (0.0, 0.0)
+    large = rises[len(rises) * 9 // 10] if len(rises) else 0.0
     # Such as a last digit that flickers, or two sources that round differently.
-    rounding = np.minimum(max(usual / 2, large / 4), np.abs(values) / 100)
+    rounding = np.maximum(np.minimum(large / 8, values / 100), np.minimum(large, values / 1e4))
     falls = np.flatnonzero(-changes > rounding[:-1]) + 1
     if not is_known and _RISES_PER_FALL * len(falls) > len(rises):
         return None
 
     restarts: list[int] = []
-    in_dip, dips = np.zeros(len(values), dtype=bool), 0
+    in_dip, doubtful_dips = np.zeros(len(values), dtype=bool), 0
     for fall in falls.tolist():
         if in_dip[fall]:
             continue
         if end := _end_of_dip(values, fall, rounding[fall - 1], large, is_used_to_restarts=len(restarts) > 1):
-            in_dip[fall:end], dips = True, dips + 1
+            in_dip[fall:end] = True
+            is_plain = values[fall] == 0 or (end < len(values) and values[fall - 1] - values[fall] > 3 * large)
+            doubtful_dips += not is_plain
         elif is_known or values[fall] <= max(values[fall - 1] / 2, 2 * large):
             restarts.append(fall)
         else:
@@ -83,7 +86,7 @@ def read_register(cells: Floats, step: Step, *, is_known: bool = False, is_likel
     if not is_known:
         span = positions[-1] - positions[0] + 1
         is_scheduled = reset_period(positions[restarts] - positions[0], span, step)
-        if is_scheduled or dips > max(len(rises) // _RISES_PER_DIP, 1):
+        if is_scheduled or doubtful_dips > len(rises) // _RISES_PER_DOUBTFUL_DIP:
             return None
     mended = np.concatenate([np.fmax.accumulate(run) for run in np.split(np.where(in_dip, np.nan, values), restarts)])
     readings = np.full(len(cells), np.nan)

@@ -105,7 +105,10 @@ def fill_from_season(cells: Floats, seasons: tuple[int, ...]) -> None:
         right: Floats = cells[row, np.add(after, shift)]
         return left + share * (right - left)
 
-    shifts = _nearest_cycles(before - starts[row], length - 1 - after, seasons[0] if seasons else _CYCLE_WITHOUT_SEASON)
+    # A short gap goes by a season that the window holds several times, and a longer one by the main season.
+    main = seasons[0] if seasons else _CYCLE_WITHOUT_SEASON
+    frequent = next((season for season in seasons if 3 * season < length), main)
+    shifts = _nearest_cycles(before - starts[row], length - 1 - after, np.where(size < frequent, frequent, main))
     filled = line(0) + np.sort(np.where(shifts != 0, cells[row, at + shifts] - line(shifts), 0), axis=0)[1]
     # A shape must not take a series where it has never been, such as below zero, unless a trend is taking it there.
     lowest, highest = cells.min(axis=1)[row], cells.max(axis=1)[row]
@@ -116,7 +119,7 @@ def fill_from_season(cells: Floats, seasons: tuple[int, ...]) -> None:
     cells[row, at] = filled.clip(lowest, highest)
 
 
-def _nearest_cycles(room_before: Ints, room_after: Ints, season: int) -> Ints:
+def _nearest_cycles(room_before: Ints, room_after: Ints, season: Ints) -> Ints:
     """[3, cells]: shifts to three cycles that the window holds. Zero stands for one that it lacks."""
     earlier, later = room_before // season, room_after // season
     back = np.minimum(earlier, np.maximum(3 - later, 2))

@@ -22,7 +22,9 @@ def count_strays(readings: Points, has_rhythm: bool) -> int:
     if len(times) < _FEWEST_POINTS or (times[-1] <= now and not has_rhythm):
         return 0
     gaps = np.diff(times[-DEFAULT_BUFFER:])
-    if times[-1] <= now and gaps[-1] <= 3 * gaps[:-1].max():
+    # Nights and weekends recur. An outage or two makes no precedent.
+    is_leap = has_rhythm and gaps[-1] > 3 * np.sort(gaps[:-1])[-3]
+    if times[-1] <= now and not is_leap:
         return 0
     spacing = typical_spacing(times[-DEFAULT_BUFFER:])
     slack = min(spacing // 2, LIVE_WITHIN) + clock.MINUTE
@@ -35,7 +37,6 @@ def count_strays(readings: Points, has_rhythm: bool) -> int:
             return ahead
     # Away from the clock, a lone point after a leap is a stray unless it looks like the feed coming back.
     is_current = abs(now - int(times[-1])) <= 2 * spacing + slack
-    is_leap = has_rhythm and gaps[-1] > 3 * gaps[:-1].max()
     return int(is_leap and not is_current and not _fits_its_time_of_day(times, readings["value"], spacing))
 
 
@@ -51,4 +52,4 @@ def _fits_its_time_of_day(times: Ints, values: Floats, spacing: int) -> bool:
     """Whether the newest value is much more like those at its time of day than like the one before it."""
     distance = np.abs((times[-1] - times[-DEFAULT_BUFFER:-1] + DAY // 2) % DAY - DAY // 2)
     alike = values[-DEFAULT_BUFFER:-1][distance <= spacing // 2][-3:]
-    return len(alike) > 0 and bool(abs(values[-1] - np.median(alike)) < abs(values[-1] - values[-2]) / 4)
+    return len(alike) > 0 and bool(abs(values[-1] - np.median(alike)) < abs(values[-1] - values[-2]) / 2)

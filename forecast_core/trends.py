@@ -68,11 +68,13 @@ def take_out_courses(cells: Floats, changes: Changes, steps: Ints, may_trend: Ma
     found: list[tuple[Ints, Floats, Floats]] = []
     is_one_way, joined = _moves_one_way(cells, changes.highest - changes.lowest), cells
     rows = (may_trend & (changes.large <= context // 10)).nonzero()[0]
+    has_jumped = np.zeros(len(cells), dtype=bool)  # a short history is otherwise left to the model
     is_uneven = may_trend & (steps < context)
     is_uneven[rows] |= count_near_largest(changes.steps[rows], _JUMP) <= context // 10
     if len(rows := is_uneven.nonzero()[0]):
         joined = cells.copy()
         joined[rows], jumps = _without_jumps(cells[rows], changes.steps[rows], steps[rows])
+        has_jumped[rows] = jumps.any(axis=1)
         was_one_way = is_one_way[rows]
         is_one_way[rows] = _moves_one_way(joined[rows], np.ptp(joined[rows], axis=1))
         for at in (count_by_row(jumps) > 1).nonzero()[0].tolist():
@@ -88,7 +90,7 @@ def take_out_courses(cells: Floats, changes: Changes, steps: Ints, may_trend: Ma
                 ahead = _take_out_sawtooth(cells[row], period, length)[(leads - 1) % period]
                 found.append((rows[[at]], ahead[None], np.zeros((1, len(leads)))))
 
-    rows = (may_trend & is_one_way).nonzero()[0]
+    rows = (may_trend & is_one_way & ((steps >= 2 * _FEWEST_STEPS) | has_jumped)).nonzero()[0]
     for length in set(steps[rows].tolist()):
         group = rows[steps[rows] == length]
         is_found, slope, error, rest = _fit(joined[group, -length:], context, spec.seasons)

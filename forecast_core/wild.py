@@ -15,27 +15,38 @@ _BEYOND_DOUBT = 10.0
 """Times the usual limit."""
 _ABSURD = 50.0
 """Times the size of the series' own readings."""
+_SPAN_READINGS = 30
+"""With so few readings, a wild one lies a whole span away from its neighbours."""
 _ABSURD_AMONG_ZEROS = 1e4
 _ERROR_CODES = np.array([-(2**31), -(2**15), -9999, -999, 2**15 - 1, 2**16 - 1, 2**31 - 1, 2**32 - 1, np.inf])
 _FLOAT32_LIMIT = 3e38
 
 
-def find_wild(cells: Floats, changes: Changes, is_whole: Mask, seasons: tuple[int, ...]) -> dict[int, Ints]:
+def find_wild(
+    cells: Floats, changes: Changes, seasons: tuple[int, ...], *, beyond_doubt: bool = False
+) -> dict[int, Ints]:
     """The columns of the wild readings of [rows, steps] windows, for each row that has some.
 
-    `changes` are those of the filled windows, and `is_whole` says which windows needed no padding.
+    `changes` are those of the windows once they are filled.
     """
-    length = cells.shape[1]
-    most = _most_wild(length)
-    # Padding repeats the first readings, and any wild one among them.
-    is_suspect = changes.large <= np.where(is_whole, 2 * most, length // 5)
-    if length > _FEWEST_READINGS and len(rows := (is_suspect & is_whole).nonzero()[0]):
+    length, most = cells.shape[1], _most_wild(cells.shape[1])
+    lowest, highest = changes.lowest, changes.highest
+    is_suspect = changes.large <= 2 * most
+    if length > _FEWEST_READINGS and len(rows := is_suspect.nonzero()[0]):
         sizes = np.sort(np.abs(changes.steps[rows]))
-        is_suspect[rows] = sizes[:, -1] > 0.8 * _limits(sizes)  # with a margin, since filled gaps blur the changes
-    is_suspect |= _is_error_code(np.where(changes.highest > -changes.lowest, changes.highest, changes.lowest))
-    if len(rows := (changes.lowest == 0).nonzero()[0]):
+        # With a margin, since filled gaps blur the changes.
+        is_suspect[rows] = sizes[:, -1] > 0.8 * np.minimum(_limits(sizes), (highest - lowest)[rows] * 0.6)
+    # Filling spreads a wild reading over a gap beside it, and repeats it in the padding. It still stands alone.
+    if len(rows := np.isnan(cells.sum(axis=1)).nonzero()[0]):
+        upper = count_by_row(cells[rows] > (lowest + highest)[rows, None] / 2)
+        lower = count_by_row(cells[rows] < (lowest + highest)[rows, None] / 2)
+        is_suspect[rows] |= np.minimum(upper, lower) <= most
+    is_suspect |= _is_error_code(np.where(highest > -lowest, highest, lowest))
+    if len(rows := (lowest == 0).nonzero()[0]):
         is_suspect[rows] |= count_by_row(cells[rows] == 0) <= most
-    found = {row: wild_readings(cells[row], seasons) for row in is_suspect.nonzero()[0].tolist()}
+    found = {
+        row: wild_readings(cells[row], seasons, beyond_doubt=beyond_doubt) for row in is_suspect.nonzero()[0].tolist()
+    }
     return {row: columns for row, columns in found.items() if len(columns)}
 
 
@@ -58,7 +69,7 @@ def wild_readings(cells: Floats, seasons: tuple[int, ...], *, beyond_doubt: bool
     if seasons and excess.any():
         is_untested = (positions - seasons[0] < positions[0]) & (positions + seasons[0] > positions[-1])
         is_untested &= positions[-1] - positions[0] >= seasons[0]
-        excess[is_untested & (np.abs(excess) < _BEYOND_DOUBT * limit) & (values != 0)] = 0
+        excess[is_untested & (np.abs(excess) < _LIGHT_TAIL * limit) & (values != 0)] = 0
     if not beyond_doubt:
         excess = np.where(excess != 0, excess, _dropouts(values))
     lone, calm = [], positions[excess == 0]
@@ -86,10 +97,19 @@ def _limits(sizes: Floats) -> Floats:
 
 
 def _limit(values: Floats) -> float:
-    if limit := float(_limits(np.sort(np.abs(np.diff(values)))[None])[0]):
-        return limit
-    # A series that hardly ever changes has only its level to be measured by.
-    return _BEYOND_DOUBT * abs(float(np.median(values))) or _ABSURD_AMONG_ZEROS
+    """The change that is wild in one series: judged by its other changes, and kept in proportion to its span."""
+    count, most = len(values), _most_wild(len(values))
+    sizes, ranked = np.sort(np.abs(values[1:] - values[:-1])), np.sort(values)
+    if not (limit := float(_limits(sizes[None])[0])):
+        # A series that hardly ever changes has only its level to be measured by.
+        return _BEYOND_DOUBT * abs(float(ranked[count // 2])) or _ABSURD_AMONG_ZEROS
+    inner = max(count // 10, most)
+    span, bulk = float(ranked[-1 - most] - ranked[most]), float(ranked[-1 - inner] - ranked[inner])
+    # A load that switches has heavy-tailed changes, yet keeps to its span.
+    if span < _HEAVY_TAIL * bulk:
+        limit = min(limit, max(span * max((span / bulk) ** 2 / 2, 1), _LIGHT_TAIL * sizes[-1 - 2 * most]))
+    # A few smooth readings say little about how large a change can be.
+    return max(limit, span * _SPAN_READINGS / count)
 
 
 def _excursions(values: Floats, limit: float) -> Floats:

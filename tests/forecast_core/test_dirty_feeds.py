@@ -224,6 +224,13 @@ def test_no_quantile_passes_a_ceiling(rng, model, ceiling):
     assert answer(regular(values), model).quantiles.max() == ceiling
 
 
+def test_a_short_growing_series_is_neither_a_counter_nor_a_slow_seller():
+    values = [900, 1200, 1500, 1950, 2350, 2150, 1950, 1850, 2350, 3000, 3300, 3700, 3900, 4100, 4300, 4600, 3900]
+    found = answer(regular(values, 7 * DAY))
+    assert (found.kind, found.notes) == ("level", "")
+    assert found.value[:6] == pytest.approx(3900, rel=0.2)
+
+
 def test_a_slow_rise_in_whole_numbers_has_no_ceiling(rng):
     values = np.rint(20 + np.arange(500) / 15 + rng.normal(0, 0.1, 500))
     assert answer(regular(values), horizon="96").value[-1] == pytest.approx(20 + 595 / 15, abs=1.2)
