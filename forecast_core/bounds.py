@@ -9,6 +9,7 @@ from forecast_core.spec import MEDIAN
 
 _FEWEST_TOUCHES = 3
 _TOUCHING_SHARE = 0.02
+_RESTING_SHARE = 0.3
 _SHORTEST_FLATLINE = 24
 
 
@@ -38,13 +39,19 @@ def _is_limit(touches: Mask, extreme: Floats) -> Mask:
     return is_limit
 
 
-def idle_steps(cells: Floats, steps: Ints, seasons: tuple[int, ...], leads: Ints) -> Mask:
-    """[rows, leads]: the steps ahead at whose time of the day or week each window has always been zero."""
-    is_idle = np.zeros((len(cells), len(leads)), dtype=bool)
+def zero_when_idle(quantiles: Floats, cells: Floats, steps: Ints, seasons: tuple[int, ...], leads: Ints) -> Floats:
+    """Makes [rows, Q, leads] quantiles zero at each time of the day or week at which their window always was."""
     is_zero = cells == 0
     for season in seasons[:2]:
-        is_idle |= closed_phases(is_zero, season, steps)[:, (leads - 1) % season]
-    return is_idle
+        quantiles = quantiles * ~closed_phases(is_zero, season, steps)[:, None, (leads - 1) % season]
+    return quantiles
+
+
+def without_crumbs(quantiles: Floats, cells: Floats) -> Floats:
+    """A window that is often zero and otherwise at least some amount, such as one sale, is not a crumb of that."""
+    smallest = np.where(cells > 0, cells, np.inf).min(axis=1)
+    rests = (count_by_row(cells == 0) >= _RESTING_SHARE * cells.shape[1]) & (smallest < np.inf)
+    return np.where(quantiles < np.where(rests, smallest / 2, 0)[:, None, None], 0, quantiles)
 
 
 def find_flatlines(changes: Floats, steps: Ints, seasons: tuple[int, ...]) -> dict[int, int]:

@@ -67,7 +67,7 @@ def read_register(cells: Floats, step: Step, *, is_known: bool = False, is_likel
     # Such as a last digit that flickers, or two sources that round differently.
     rounding = np.maximum(np.minimum(large / 8, values / 100), np.minimum(large, values / 1e4))
     falls = np.flatnonzero(-changes > rounding[:-1]) + 1
-    if not is_known and _RISES_PER_FALL * len(falls) > len(rises):
+    if not is_known and (_RISES_PER_FALL * len(falls) > len(rises) or np.mean(changes < 0) > _MOST_FALLS):
         return None
 
     restarts: list[int] = []
@@ -89,6 +89,9 @@ def read_register(cells: Floats, step: Step, *, is_known: bool = False, is_likel
         if is_scheduled or doubtful_dips > len(rises) // _RISES_PER_DOUBTFUL_DIP:
             return None
     mended = np.concatenate([np.fmax.accumulate(run) for run in np.split(np.where(in_dip, np.nan, values), restarts)])
+    # Noise about a level seldom sets a record.
+    if not is_known and 3 * np.count_nonzero(np.diff(mended[~in_dip]) > 0) < len(rises):
+        return None
     readings = np.full(len(cells), np.nan)
     readings[positions[~in_dip]] = mended[~in_dip]
     return Register(readings, int(in_dip.sum()))

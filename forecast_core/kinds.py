@@ -78,7 +78,10 @@ def detect_kind(points: Points, aggregate: Aggregate | None) -> Detected:
     if _rests_in_silence(values, np.diff(readings["time"])):
         return Detected("state")
     if is_regular(gaps, spacing):
-        return Detected("level")
+        # A sensor that is polled, and logged only where it has changed, is silent for spells of any length.
+        spells = np.rint(gaps[gaps > 1.5 * spacing] / spacing)
+        is_patchy = len(np.unique(spells)) > 3 and spells.sum() > 0.3 * gaps.sum() / spacing
+        return Detected("state" if is_patchy and _never_repeats(values) else "level")
     if _never_repeats(values):
         return Detected("state")
     if _are_dates(gaps):
@@ -175,4 +178,5 @@ def _never_repeats(values: Floats) -> bool:
     """Whether no value follows itself, where by chance several would."""
     counts = np.unique(values, return_counts=True)[1]
     by_chance = (counts * (counts - 1)).sum() / len(values)
-    return bool(by_chance >= max(2, len(values) / 30) and np.count_nonzero(np.diff(values) == 0) <= by_chance / 10)
+    repeats = np.count_nonzero(np.diff(values) == 0)
+    return bool(by_chance >= max(2, min(len(values) / 30, 6)) and repeats <= by_chance / 20)

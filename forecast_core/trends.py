@@ -175,13 +175,16 @@ def _steady_trend(series: Floats, sums: Floats, context: int, seasons: tuple[int
     slopes = -np.diff(means) / size
     mean = slopes.mean(axis=1, keepdims=True)
     is_steady = (np.abs(slopes - mean) < _STEADY_RANGE * np.abs(mean)).all(axis=1)
-    # The trend runs straight from each block's mean to the next.
-    place = (np.arange(length)[::-1] - (size - 1) / 2) / size
+    # Where each block's slope carries over to the next, the trend bends through their means. Elsewhere it is a line.
+    spread = slopes.var(axis=1)
+    carried = 1 - (np.diff(slopes) ** 2).mean(axis=1) / np.maximum(2 * spread, 1e-300)
+    bend = (2 * carried - 0.7).clip(0, 1)[:, None]
+    ages = np.arange(length)[::-1]
+    place = (ages - (size - 1) / 2) / size
     block = place.astype(np.int64).clip(0, slopes.shape[1] - 1)
-    trend = means[:, block] - slopes[:, block] * (place - block) * size
-    return _Trends(
-        is_steady, slopes[:, 0], slopes.std(axis=1), _padded(series - trend + trend[:, -1:], context, seasons)
-    )
+    trend = bend * (means[:, block] - slopes[:, block] * (place - block) * size) - (1 - bend) * mean * ages
+    slope = (mean + bend * (slopes[:, :1] - mean))[:, 0]
+    return _Trends(is_steady, slope, np.sqrt(spread), _padded(series - trend + trend[:, -1:], context, seasons))
 
 
 def _prefer_new_slope(trends: _Trends, series: Floats, sums: Floats, seasons: tuple[int, ...]) -> None:

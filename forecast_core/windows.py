@@ -7,7 +7,7 @@ import numpy as np
 
 from forecast_core import counters
 from forecast_core.arrays import Floats, Floats32, Ints
-from forecast_core.bounds import find_flatlines, hold, idle_steps, keep_within_limits
+from forecast_core.bounds import find_flatlines, hold, keep_within_limits, without_crumbs, zero_when_idle
 from forecast_core.calendar_features import calendar_features, wall_times
 from forecast_core.cleaning import Cleaned
 from forecast_core.covariates import covariate_channels
@@ -102,7 +102,9 @@ class Windows:
         spec, cleaned = self._spec, self._cleaned
         if len(rows := self._idle_rows):
             leads = np.arange(spec.first_lead, spec.horizon + 1)
-            quantiles[rows] *= ~idle_steps(self._idle_cells, cleaned.steps[rows], spec.seasons, leads)[:, None]
+            quantiles[rows] = zero_when_idle(
+                quantiles[rows], self._idle_cells, cleaned.steps[rows], spec.seasons, leads
+            )
         if self._shift:
             self._shift.future_to_utc(quantiles.reshape(self._shape[0], -1, quantiles.shape[2]))
         if self.courses:
@@ -120,9 +122,12 @@ class Windows:
             floor[firsts] = -np.inf
             floor[cleaned.counters] = 0
         np.maximum(quantiles, floor[:, None, None], out=quantiles)
+        # A counter's increments and a state's steps stand for means, which may well be crumbs.
+        if rows := [row for row in self._idle_rows.tolist() if self.kinds[row] not in ("counter", "state")]:
+            quantiles[rows] = without_crumbs(quantiles[rows], cleaned.cells[rows])
         keep_within_limits(quantiles, cleaned.cells, lowest, highest)
-        if len(rows := cleaned.counters):
-            quantiles[rows] = counters.from_increments(quantiles[rows], cleaned.last_readings)
+        if len(cleaned.counters):
+            quantiles[cleaned.counters] = counters.from_increments(quantiles[cleaned.counters], cleaned.last_readings)
         if spec.lowest is not None:
             quantiles[firsts] = np.maximum(quantiles[firsts], spec.lowest)
         if spec.highest is not None:

@@ -51,7 +51,7 @@ def _panel(axes: Axes, forecast: Forecasts, spec: ModelSpec, target: int, period
     shown = min(max(_HORIZONS_OF_HISTORY * forecast.leads.last, 48), len(cells))
     past = local(step.from_axis(forecast.origins + np.arange(1 - len(cells), 1) * step.width, spec.zone))
     # At the top edge, or one of them would flatten everything else.
-    wild = wild_readings(cells, step.seasons, beyond_doubt=True)
+    wild = wild_readings(cells, step.seasons)
     cells[wild] = np.nan
     if len(wild := wild[wild >= len(cells) - shown]):
         edge_of_axes = axes.get_xaxis_transform()
