@@ -76,6 +76,7 @@ def add_up_events(points: Points, calendar: Calendar, most: int, through: int | 
     if last == numbers[-1] and (known := _known_until(int(times[-1]), calendar)) < starts[-1] - 1:
         first = max(len(steps) - 1 - _STEPS_COMPARED, int(is_cut and len(steps) > 2))
         is_later = (places >= first) & (places < len(steps) - 1) & (offsets > known - starts[-2])
+        is_later[wild_readings(values, (), beyond_doubt=True)] = False
         sums[-1] += values[is_later].sum() / (len(steps) - 1 - first)
     return Coarse(steps[int(is_cut) :], sums[int(is_cut) :])
 

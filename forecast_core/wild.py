@@ -56,13 +56,14 @@ def wild_readings(cells: Floats, seasons: tuple[int, ...], *, beyond_doubt: bool
     With `beyond_doubt`, only those so far out that nobody would want them learned, scored or added up.
     """
     positions = np.flatnonzero(~np.isnan(cells))
-    if len(positions) < _FEWEST_READINGS:
+    if len(positions) < 3:
         return positions[:0]
     is_code = _error_codes(cells[positions])
     codes, positions = positions[is_code], positions[~is_code]
     values = cells[positions]
-    if len(values) < _FEWEST_READINGS:
-        return codes
+    if len(values) < _FEWEST_READINGS:  # too few to judge by their changes
+        sizes = np.abs(values)
+        return np.union1d(codes, positions[(sizes > _ABSURD**2 * np.median(sizes)) & (np.median(sizes) > 0)])
     limit = _limit(values) * (_BEYOND_DOUBT if beyond_doubt else 1)
     excess = _excursions(values, limit)
     # A spike that the season has had no chance to repeat may be tomorrow's too.

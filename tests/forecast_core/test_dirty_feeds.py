@@ -61,6 +61,11 @@ def test_that_holds_at_any_step_and_length(rng, step, count):
     assert dirty.notes == "set aside 1 wild reading"
 
 
+@pytest.mark.parametrize("absurd", [65535, 4e8])
+def test_and_among_the_first_few_points(absurd):
+    assert answer(regular([50, 52, absurd, 51])).value == pytest.approx(51, abs=1)
+
+
 @pytest.mark.parametrize(
     ("at", "absurd"),
     [([-2, -1], 4e8), ([300, 301, 302], 2500), ([50, 333, 411], [4e8, 0, 900]), (np.s_[7::31], 65535)],
@@ -300,6 +305,11 @@ class TestEvents:
         rows = make_points(FIRST + np.sort(rng.choice(20 * 86400, 2000, replace=False)) * SECOND, 1)
         cut, whole = (rows[rows["time"] > FIRST + days * DAY] for days in (14.8, 15))
         assert_twins(answer(cut, step="1d", aggregate="sum"), answer(whole, step="1d", aggregate="sum"), within=0)
+
+    def test_an_absurd_row_is_not_lent_to_the_unfinished_week(self, rng):
+        rows, _ = receipts(rng, 88, 20)
+        found = answer(with_value(rows, -100, 4e8), step="1w", aggregate="sum")
+        assert (found.value, found.notes) == (pytest.approx(280, rel=0.2), "set aside 1 wild reading")
 
     def test_today_and_this_month_are_not_over(self, rng):
         times = clock.now() - np.sort(rng.choice(400 * 86400, 80_000, replace=False))[::-1] * SECOND
