@@ -78,8 +78,6 @@ def _prefer_plain_shares(quantiles: Floats32, error: Floats32, history: Floats32
         return
     shares = ranked[(np.array(LEVELS) * len(ranked)).astype(np.int64)]
     is_better = np.abs(history[-_TESTED_STEPS:] - shares[MEDIAN]).mean() < error
-    # Just below the floor, which then makes it exact.
-    shares[shares == ranked[0]] -= 1e-4
     if is_state:  # its steps are means over time, and so is its forecast
         shares[MEDIAN] = history.mean()
         shares[:MEDIAN], shares[MEDIAN:] = (

@@ -1,72 +1,104 @@
 """What a window says that its forecast cannot do: pass a floor or a ceiling, or sell while the shop is closed."""
 
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
 import numpy as np
 
 from forecast_core.arrays import Floats, Ints, Mask
-from forecast_core.changes import count_by_row
+from forecast_core.changes import Changes, count_by_row
+from forecast_core.file_options import SeriesKind
 from forecast_core.schedules import closed_phases
-from forecast_core.spec import MEDIAN
+from forecast_core.spec import MEDIAN, ModelSpec
 
 _FEWEST_TOUCHES = 3
 _TOUCHING_SHARE = 0.02
+_GLANCE_STEPS = 48
 _RESTING_SHARE = 0.3
 _SHORTEST_FLATLINE = 24
 
 
-def keep_within_limits(quantiles: Floats, cells: Floats, lowest: Floats, highest: Floats) -> None:
-    """Clips [rows, Q, leads] quantiles at the extreme of each window that sits at its extreme."""
-    passes = (
-        (quantiles[:, -1].max(axis=1) > highest, highest, np.minimum),
-        (quantiles[:, 0].min(axis=1) < lowest, lowest, np.maximum),
-    )
-    for is_passed, extreme, clip in passes:
-        if len(rows := is_passed.nonzero()[0]):
-            touches = cells[rows] == extreme[rows, None]
-            is_often = count_by_row(touches) >= _FEWEST_TOUCHES
-            if len(rows := rows[is_often]):
-                rows = rows[_is_limit(touches[is_often], extreme[rows])]
-                quantiles[rows] = clip(quantiles[rows], extreme[rows, None, None])
+class Bounds(NamedTuple):
+    floor: Floats
+    ceiling: Floats
+    crumb: Floats
+    """Each is [rows]. What is nearer to zero than the crumb is zero, as a slow seller has no tenth of a sale."""
+
+    @classmethod
+    def of(cls, cells: Floats, changes: Changes, kinds: Sequence[SeriesKind], spec: ModelSpec) -> Self:
+        """Of filled [rows, context] windows. One that has never been negative has a floor at zero."""
+        lowest, highest = changes.lowest, changes.highest
+        floor, ceiling = np.where(lowest < 0, -np.inf, 0.0), np.full(len(cells), np.inf)
+        if spec.lowest is not None:  # which takes its place, for the first target
+            floor[[row % len(spec.targets) == 0 and kind != "counter" for row, kind in enumerate(kinds)]] = -np.inf
+        glance = count_by_row(cells[:, -_GLANCE_STEPS:] == lowest[:, None]) * (lowest != floor)
+        for row in (glance > _GLANCE_STEPS // 12).nonzero()[0].tolist():
+            if _comes_back(cells[row] == lowest[row]):
+                floor[row] = lowest[row]
+
+        touches = cells == highest[:, None]
+        count = count_by_row(touches)
+        for row in (count >= _FEWEST_TOUCHES).nonzero()[0].tolist():
+            is_full_scale = highest[row] in (1, 100)
+            if is_full_scale or (count[row] >= _TOUCHING_SHARE * cells.shape[1] and _comes_back(touches[row])):
+                ceiling[row] = highest[row]
+
+        crumb = np.zeros(len(cells))
+        # A counter's increments and a state's steps stand for means, which may well be crumbs.
+        if rows := [row for row in (lowest == 0).nonzero()[0].tolist() if kinds[row] not in ("counter", "state")]:
+            is_zero = cells[rows] == 0
+            smallest = np.where(is_zero, highest[rows, None], cells[rows]).min(axis=1)
+            crumb[rows] = np.where(count_by_row(is_zero) >= _RESTING_SHARE * cells.shape[1], smallest / 2, 0)
+        return cls(floor, ceiling, crumb)
+
+    def apply(self, quantiles: Floats) -> None:
+        """To [rows, Q, leads], in place."""
+        np.maximum(quantiles, self.floor[:, None, None], out=quantiles)
+        for row in (self.ceiling < np.inf).nonzero()[0].tolist():
+            np.minimum(quantiles[row], self.ceiling[row], out=quantiles[row])
+        if self.crumb.any():
+            quantiles[np.abs(quantiles) < self.crumb[:, None, None]] = 0
 
 
-def _is_limit(touches: Mask, extreme: Floats) -> Mask:
-    """A full scale, such as 100 or 1.0, or a value that the series keeps coming back to and never passes."""
-    is_full_scale = (extreme == 1) | (extreme == 100)
-    length = touches.shape[1]
-    visits = count_by_row(touches[:, 1:] & ~touches[:, :-1])
-    # A series that creeps up in whole numbers is at its highest too, but has only lately got there.
-    is_old = touches.argmax(axis=1) < length * 3 // 4
-    is_limit: Mask = is_full_scale | (is_old & (visits > 1) & (count_by_row(touches) >= _TOUCHING_SHARE * length))
-    return is_limit
+def _comes_back(touches: Mask) -> bool:
+    """Whether a series returns to its extreme. One that creeps up in whole numbers has only lately got there."""
+    at = touches.nonzero()[0]
+    return bool(at[0] < len(touches) * 3 // 4 and at[-1] - at[0] >= len(at))
 
 
-def zero_when_idle(quantiles: Floats, cells: Floats, steps: Ints, seasons: tuple[int, ...], leads: Ints) -> Floats:
-    """Makes [rows, Q, leads] quantiles zero at each time of the day or week at which their window always was."""
-    is_zero = cells == 0
+def idle_steps(cells: Floats, steps: Ints, seasons: tuple[int, ...], leads: Ints) -> Mask:
+    """[rows, leads]: the steps ahead at whose time of the day or week each window has always been zero."""
+    is_idle, is_zero = np.zeros((len(cells), len(leads)), dtype=bool), cells == 0
     for season in seasons[:2]:
-        quantiles = quantiles * ~closed_phases(is_zero, season, steps)[:, None, (leads - 1) % season]
-    return quantiles
+        is_idle |= closed_phases(is_zero, season, steps)[:, (leads - 1) % season]
+    return is_idle
 
 
-def without_crumbs(quantiles: Floats, cells: Floats) -> Floats:
-    """A window that is often zero and otherwise at least some amount, such as one sale, is not a crumb of that."""
-    smallest = np.where(cells > 0, cells, np.inf).min(axis=1)
-    rests = (count_by_row(cells == 0) >= _RESTING_SHARE * cells.shape[1]) & (smallest < np.inf)
-    return np.where(quantiles < np.where(rests, smallest / 2, 0)[:, None, None], 0, quantiles)
+class Flatline(NamedTuple):
+    """A series that had always moved, and then stopped dead."""
+
+    steps: int
+    value: float
+
+    def apply(self, quantiles: Floats) -> None:
+        """Holds one series' [Q, leads] median at the value. The band still reaches to where the series used to go."""
+        quantiles[:MEDIAN] = np.minimum(quantiles[:MEDIAN], self.value)
+        quantiles[MEDIAN] = self.value
+        quantiles[MEDIAN + 1 :] = np.maximum(quantiles[MEDIAN + 1 :], self.value)
 
 
-def find_flatlines(changes: Floats, steps: Ints, seasons: tuple[int, ...]) -> dict[int, int]:
-    """For each window that had always moved and then stopped dead, the number of steps that it has stood still."""
-    shortest = max(_SHORTEST_FLATLINE, seasons[0] if seasons and seasons[0] <= changes.shape[1] // 4 else 0)
-    flatlines = {}
-    for row in np.flatnonzero(~changes[:, -shortest:].any(axis=1)).tolist():
-        moves = np.flatnonzero(changes[row, 1 - steps[row] :])
-        if len(moves) >= shortest and len(moves) > 0.9 * moves[-1] and np.diff(moves).max() < shortest / 3:
-            flatlines[row] = int(steps[row] - 1 - moves[-1])
+def find_flatlines(
+    cells: Floats, steps: Ints, kinds: Sequence[SeriesKind], seasons: tuple[int, ...]
+) -> dict[int, Flatline]:
+    """By row, among the levels."""
+    shortest = max(_SHORTEST_FLATLINE, seasons[0] if seasons and seasons[0] <= cells.shape[1] // 4 else 0)
+    flatlines: dict[int, Flatline] = {}
+    if cells.shape[1] < 2 * shortest:
+        return flatlines
+    for row in ((cells[:, -1] == cells[:, -2]) & (cells[:, -1] == cells[:, -shortest])).nonzero()[0].tolist():
+        moves = np.diff(cells[row, -steps[row] :]).nonzero()[0]
+        if kinds[row] != "level" or len(moves) < shortest or (still := int(steps[row] - 1 - moves[-1])) <= shortest:
+            continue
+        if len(moves) > 0.9 * moves[-1] and np.diff(moves).max() < shortest / 3:
+            flatlines[row] = Flatline(still, cells[row, -1])
     return flatlines
-
-
-def hold(quantiles: Floats, value: float) -> None:
-    """Makes one series' [Q, leads] median this value. The band still reaches to where the series used to go."""
-    quantiles[:MEDIAN] = np.minimum(quantiles[:MEDIAN], value)
-    quantiles[MEDIAN] = value
-    quantiles[MEDIAN + 1 :] = np.maximum(quantiles[MEDIAN + 1 :], value)

@@ -45,7 +45,7 @@ class Bundle:
         reach = spec.step.steps_in(options.horizon) if options.horizon else None
         if reach is not None and not spec.first_lead <= reach <= spec.horizon:
             raise RollcastError(
-                f"horizon {reach} is beyond the reach of model {self.name}: {spec.first_lead} to {spec.horizon} steps"
+                f"horizon {reach} is beyond the model's reach: {spec.first_lead} to {spec.horizon} steps"
             )
         return ModelForecaster(spec.replacing(**changes), self.forecaster.network, reach)
 

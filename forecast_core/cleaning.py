@@ -50,7 +50,9 @@ class Cleaned:
             self.set_aside[::targets] = is_wild.sum(axis=1)
             self.patched[::targets] = (frames.marks == PATCHED).sum(axis=1)
             read[::targets][is_wild] = np.nan
-        if np.isnan(read).any():
+        self._gappy = _NO_ROWS
+        if (is_missing := np.isnan(read)).any():
+            self._gappy = np.flatnonzero(is_missing.any(axis=1))
             self.steps, imputed = cut_at_silence(read)
             self.imputed, self.cells = np.maximum(imputed - self.set_aside, 0), read.copy()
             fill_from_season(self.cells, spec.seasons)
@@ -63,7 +65,7 @@ class Cleaned:
             self._read_counters(newest)
 
     def _set_wild_aside(self) -> None:
-        found = find_wild(self._read, self.changes, self._spec.seasons)
+        found = find_wild(self._read, self.cells, self.changes, self._gappy, self._spec.seasons)
         for row, columns in found.items():
             # A switch's every change is meant, and its wild reports were marked one by one.
             if self.kinds[row] != "state":
@@ -74,8 +76,8 @@ class Cleaned:
 
     def _read_counters(self, newest: Floats) -> None:
         spec, read, is_known = self._spec, self._read, self._spec.kind == "counter"
-        likely = {row for row, kind in enumerate(self.kinds) if kind == "counter"}
-        possible = (row for row in counters.may_be_counters(self.changes.steps).tolist() if self.kinds[row] == "level")
+        likely = {row for row, kind in enumerate(self.kinds) if kind == "counter"} if "counter" in self.kinds else set()
+        possible = (row for row in counters.may_be_counters(self.cells).tolist() if self.kinds[row] == "level")
         if not len(rows := np.array(sorted(likely.union(possible)), dtype=np.int64)):
             return
         is_counter = counters.never_fall(read[rows]) & ~np.isnan(read[rows, -1])
@@ -95,7 +97,9 @@ class Cleaned:
         filled = increments.copy()
         fill_from_season(filled, seasons)
         # A meter that was exchanged, or that catches up, leaps once.
-        for at, columns in find_wild(increments, Changes.of(filled), seasons, beyond_doubt=True).items():
+        for at, columns in find_wild(
+            increments, filled, Changes.of(filled), np.arange(len(rows)), seasons, beyond_doubt=True
+        ).items():
             leaps = columns[increments[at, columns] > 0]
             increments[at, leaps] = np.nan
             self.set_aside[rows[at]] += len(leaps)

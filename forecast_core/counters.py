@@ -31,12 +31,12 @@ class Register(NamedTuple):
     """How many readings were in dips."""
 
 
-def may_be_counters(changes: Floats) -> Ints:
-    """The rows of [rows, steps] changes that seldom fall. Few windows get past this to `read_register`."""
-    glance = changes[:, -_GLANCE_STEPS:]
-    rows: Ints = (count_by_row(glance < 0) <= _MOST_FALLS * glance.shape[1]).nonzero()[0]
+def may_be_counters(cells: Floats) -> Ints:
+    """The rows of filled [rows, steps] windows that seldom fall. Few get past this to `read_register`."""
+    glance = cells[:, -_GLANCE_STEPS:]
+    rows: Ints = (count_by_row(glance[:, 1:] < glance[:, :-1]) <= _MOST_FALLS * glance.shape[1]).nonzero()[0]
     if len(rows):
-        own = changes[rows]
+        own = np.diff(cells[rows])
         rises = count_by_row(own > 0)
         mean_rise = own.clip(min=0).sum(axis=1) / np.maximum(rises, 1)
         marked_falls = count_by_row(own < -mean_rise[:, None] / 4)

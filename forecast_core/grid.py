@@ -18,7 +18,7 @@ from forecast_core.kinds import AGGREGATES, Detected, detect_kind, plain_kind
 from forecast_core.step_inference import is_regular, typical_spacing
 from forecast_core.steps import Step
 from forecast_core.strays import count_strays, describe_strays
-from forecast_core.table import LARGEST_NUMBER, POINT, Points, make_points
+from forecast_core.table import LARGEST_NUMBER, Points, make_points
 
 _ROUND_UNITS = np.array([DAY, HOUR, *np.array([30, 15, 5, 1]) * MINUTE, *np.array([30, 5, 1]) * SECOND, 1])
 _PHASE_POINTS = 15
@@ -101,7 +101,7 @@ class Grid:
     def have_readings(self, columns: Sequence[Points]) -> list[bool]:
         skips_days = self.step.unit == "weekdays"
         return [
-            (len(points) > 0 and not skips_days and not isnan(points.item(-1)[1])) or len(self.readings(points)) > 0
+            (len(points) > 0 and not skips_days and not isnan(points["value"][-1])) or len(self.readings(points)) > 0
             for points in columns
         ]
 
@@ -190,11 +190,13 @@ class Grid:
                 pieces.append(padding[len(points) :])
                 padded[row] = length - len(points)
             pieces.append(points[-length:] if len(points) > length else points)
-        # numpy joins records field by field, which takes twenty times as long.
-        stacked = np.frombuffer(b"".join(pieces), POINT).reshape(-1, length)  # type: ignore[arg-type]
-        axis, cells = self.step.to_axis(stacked["time"].copy(), self.zone), stacked["value"].copy()
+        # Field by field, since numpy takes twenty times as long to join records.
+        times, cells = (
+            np.concatenate([piece[name] for piece in pieces]).reshape(-1, length) for name in ("time", "value")
+        )
         if self.step.unit == "weekdays":
-            cells[self.step.skips(stacked["time"], self.zone)] = np.nan
+            cells[self.step.skips(times, self.zone)] = np.nan
+        axis = self.step.to_axis(times, self.zone)
         if padded:
             rows, sizes = np.array(list(padded)), np.array(list(padded.values()))[:, None]
             before = axis[rows[:, None], sizes % length] + (np.arange(length) - sizes) * self.step.width
@@ -203,9 +205,13 @@ class Grid:
 
     def _irregular(self, axis: Ints, cells: Floats, ends: Ints | None = None) -> Ints:
         """The rows whose stacked points do not already sit one to a step, up to a reading at their end."""
-        is_irregular = (axis[:, 1:] - axis[:, :-1] != self.step.width).any(axis=1) | np.isnan(cells[:, -1])
-        rows: Ints = (is_irregular if ends is None else is_irregular | (axis[:, -1] != ends)).nonzero()[0]
-        return rows
+        # In one pass over all rows. The gap that leads to the next row does not count.
+        is_odd = np.empty(axis.shape, dtype=bool)
+        np.not_equal(np.diff(axis.ravel()), self.step.width, out=is_odd.ravel()[:-1])
+        is_odd[:, -1] = np.isnan(cells[:, -1])
+        if ends is not None:
+            is_odd[:, -1] |= axis[:, -1] != ends
+        return np.flatnonzero(is_odd.any(axis=1)) if is_odd.any() else np.empty(0, np.int64)
 
     def _place(self, axis: Ints, cells: Floats, rows: Ints, ends: Ints) -> Mask:
         """Moves these rows' cells to their nearest steps. False for a row whose points did not get a step each."""

@@ -20,10 +20,10 @@ _NAMES_SHOWN = 10
 def history_notes(batch: Sequence[Series], frames: Frames, windows: Windows, spec: ModelSpec) -> RowNotes:
     for row, notes in frames.notes.items():
         yield from ((row, note) for note in notes)
-    set_aside = windows.set_aside.sum(axis=1)
-    for row in set_aside.nonzero()[0].tolist():
-        yield row, f"set aside {set_aside[row]} wild reading{'s' if set_aside[row] > 1 else ''}"
-    for row, steps in windows.flatlines.items():
+    for row in sorted(set(windows.set_aside.nonzero()[0].tolist())):
+        count = windows.set_aside[row].sum()
+        yield row, f"set aside {count} wild reading{'s' if count > 1 else ''}"
+    for row, (steps, _) in windows.flatlines.items():
         yield row // len(spec.targets), f"the value has not changed for {steps} steps: the sensor may be stuck"
     yield from _silence_notes(batch, frames, windows, spec)
 

@@ -31,7 +31,8 @@ def predict(frames: Frames, spec: ModelSpec, network: Predictor | None) -> Predi
     windows = Windows(frames, spec)
     output = network(windows.inputs)
     objections = _objections(windows, output, spec)
-    output[list(objections)] = 0
+    if objections:
+        output[list(objections)] = 0
     quantiles = windows.restore(output)
     if "state" in windows.kinds:
         objections = _missed_bursts(frames, windows, quantiles, spec) | objections
@@ -48,8 +49,9 @@ def too_little_history(spec: ModelSpec, readings: int) -> str:
 
 
 def _objections(windows: Windows, output: Floats32, spec: ModelSpec) -> dict[int, str]:
-    not_finite = ~np.isfinite(output).all(axis=(1, 2, 3))
-    objections = dict.fromkeys(np.flatnonzero(not_finite).tolist(), NOT_FINITE)
+    objections: dict[int, str] = {}
+    if not (is_finite := np.isfinite(output)).all():
+        objections = dict.fromkeys(np.flatnonzero(~is_finite.all(axis=(1, 2, 3))).tolist(), NOT_FINITE)
     for target, fit in enumerate(spec.fitted_scales):
         reach = _FITTED_REACH * (fit.highest - fit.lowest)
         typical = np.median(windows.inputs.history[:, target], axis=1).astype(np.float64) * fit.scale + fit.level

@@ -45,7 +45,7 @@ class SeriesOptions(Record):
             find_zone(self.timezone)
         if self.step:
             resolve_horizon(self.horizon, Step.parse(self.step))
-        elif self.horizon and self.horizon.lstrip("-").isdigit():
+        elif self.horizon and self.horizon.strip().lstrip("-").isdigit():
             resolve_horizon(self.horizon, Step.parse("1h"))
         elif self.horizon:
             Step.parse(self.horizon)

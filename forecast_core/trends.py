@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from forecast_core.arrays import Floats, Ints, Mask
-from forecast_core.changes import Changes, count_by_row, count_near_largest
+from forecast_core.changes import Changes, count_by_row, count_large_changes
 from forecast_core.schedules import reset_period
 from forecast_core.spec import LEVELS, MEDIAN, ModelSpec
 
@@ -70,17 +70,18 @@ def take_out_courses(cells: Floats, changes: Changes, steps: Ints, may_trend: Ma
     rows = (may_trend & (changes.large <= context // 10)).nonzero()[0]
     has_jumped = np.zeros(len(cells), dtype=bool)  # a short history is otherwise left to the model
     is_uneven = may_trend & (steps < context)
-    is_uneven[rows] |= count_near_largest(changes.steps[rows], _JUMP) <= context // 10
+    if len(rows):
+        is_uneven[rows] |= count_large_changes(cells[rows], _JUMP) <= context // 10
     if len(rows := is_uneven.nonzero()[0]):
         joined = cells.copy()
-        joined[rows], jumps = _without_jumps(cells[rows], changes.steps[rows], steps[rows])
+        joined[rows], jumps = _without_jumps(cells[rows], steps[rows])
         has_jumped[rows] = jumps.any(axis=1)
         was_one_way = is_one_way[rows]
         is_one_way[rows] = _moves_one_way(joined[rows], np.ptp(joined[rows], axis=1))
         for at in (count_by_row(jumps) > 1).nonzero()[0].tolist():
             row, length = rows[at], steps[rows[at]]
             resets = jumps[at, 1 - length :].nonzero()[0] + 1
-            is_rise = changes.steps[row, resets - length] > 0
+            is_rise = cells[row, resets - length] > cells[row, resets - length - 1]
             rises, falls = resets[is_rise], resets[~is_rise]
             period = reset_period(rises, length, spec.step) or reset_period(falls, length, spec.step)
             # Without their edges, the tops of a square wave would pass for a trend.
@@ -100,10 +101,10 @@ def take_out_courses(cells: Floats, changes: Changes, steps: Ints, may_trend: Ma
     return Courses(*map(np.concatenate, zip(*found, strict=True))) if found else None
 
 
-def _without_jumps(cells: Floats, changes: Floats, steps: Ints) -> tuple[Floats, Mask]:
+def _without_jumps(cells: Floats, steps: Ints) -> tuple[Floats, Mask]:
     """The windows as if each jump had always been there, level over their padding; and where the jumps were."""
-    is_real = np.arange(changes.shape[1], 0, -1) < steps[:, None]
-    changes = changes * is_real
+    is_real = np.arange(cells.shape[1] - 1, 0, -1) < steps[:, None]
+    changes = np.diff(cells) * is_real
     sizes = np.abs(changes)
     large = np.sort(sizes)[np.arange(len(sizes)), -1 - (steps - 1) // 10]
     is_jump = sizes > _JUMP * large[:, None]
@@ -135,10 +136,11 @@ def _take_out_sawtooth(cells: Floats, period: int, steps: int) -> Floats:
 def _moves_one_way(cells: Floats, span: Floats) -> Mask:
     """Whether each row covers most of the `span` of its values from start to end, with no marked setback."""
     size = max(cells.shape[1] // _SCREEN_BLOCKS, 3)
-    advance = cells[:, -3:].sum(axis=1) / 3 - cells[:, :size].sum(axis=1) / size
+    advance = cells[:, -3:] @ np.full(3, 1 / 3) - cells[:, :size] @ np.full(size, 1 / size)
     is_one_way: Mask = (np.abs(advance) > _SMALLEST_ADVANCE * span) & (span > 0)
     # A cycle that is shorter than a block leaves no setback in the means, but covers its span early.
-    is_one_way[is_one_way] = np.ptp(cells[is_one_way, : 4 * size], axis=1) < np.abs(advance[is_one_way]) * 0.75
+    if len(rows := is_one_way.nonzero()[0]):
+        is_one_way[rows] = np.ptp(cells[rows, : 4 * size], axis=1) < np.abs(advance[rows]) * 0.75
     if len(rows := is_one_way.nonzero()[0]):
         blocks = cells[rows, cells.shape[1] % size :].reshape(len(rows), -1, size)
         means = blocks.sum(axis=2) / (size * advance[rows, None])

@@ -23,25 +23,32 @@ _FLOAT32_LIMIT = 3e38
 
 
 def find_wild(
-    cells: Floats, changes: Changes, seasons: tuple[int, ...], *, beyond_doubt: bool = False
+    cells: Floats,
+    filled: Floats,
+    changes: Changes,
+    gappy: Ints,
+    seasons: tuple[int, ...],
+    *,
+    beyond_doubt: bool = False,
 ) -> dict[int, Ints]:
     """The columns of the wild readings of [rows, steps] windows, for each row that has some.
 
-    `changes` are those of the windows once they are filled.
+    `changes` are those of the `filled` windows, and `gappy` are the rows that needed filling.
     """
     length, most = cells.shape[1], _most_wild(cells.shape[1])
     lowest, highest = changes.lowest, changes.highest
     is_suspect = changes.large <= 2 * most
     if length > _FEWEST_READINGS and len(rows := is_suspect.nonzero()[0]):
-        sizes = np.sort(np.abs(changes.steps[rows]))
+        sizes = np.sort(np.abs(np.diff(filled[rows])))
         # With a margin, since filled gaps blur the changes.
         is_suspect[rows] = sizes[:, -1] > 0.8 * np.minimum(_limits(sizes), (highest - lowest)[rows] * 0.6)
     # Filling spreads a wild reading over a gap beside it, and repeats it in the padding. It still stands alone.
-    if len(rows := np.isnan(cells.sum(axis=1)).nonzero()[0]):
+    if len(rows := gappy):
         upper = count_by_row(cells[rows] > (lowest + highest)[rows, None] / 2)
         lower = count_by_row(cells[rows] < (lowest + highest)[rows, None] / 2)
         is_suspect[rows] |= np.minimum(upper, lower) <= most
-    is_suspect |= _is_error_code(np.where(highest > -lowest, highest, lowest))
+    if highest.max(initial=0) >= 2**15 - 1 or lowest.min(initial=0) <= -999:
+        is_suspect |= _is_error_code(np.where(highest > -lowest, highest, lowest))
     if len(rows := (lowest == 0).nonzero()[0]):
         is_suspect[rows] |= count_by_row(cells[rows] == 0) <= most
     found = {

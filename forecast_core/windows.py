@@ -6,8 +6,8 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from forecast_core import counters
-from forecast_core.arrays import Floats, Floats32, Ints
-from forecast_core.bounds import find_flatlines, hold, keep_within_limits, without_crumbs, zero_when_idle
+from forecast_core.arrays import Floats, Floats32, Ints, Mask
+from forecast_core.bounds import Bounds, find_flatlines, idle_steps
 from forecast_core.calendar_features import calendar_features, wall_times
 from forecast_core.cleaning import Cleaned
 from forecast_core.covariates import covariate_channels
@@ -45,7 +45,7 @@ class Windows:
     def __init__(self, frames: Frames, spec: ModelSpec) -> None:
         self._spec, self._shape = spec, frames.targets.shape[:2]
         self._leads = spec.horizon + 1 - spec.first_lead
-        self._cleaned = cleaned = Cleaned(frames, spec)
+        cleaned = Cleaned(frames, spec)
         self.steps: Ints = cleaned.steps.reshape(self._shape)
         """[B, targets]: the length of the history in use."""
         self.readings: Ints = self.steps - cleaned.imputed.reshape(self._shape)
@@ -57,19 +57,23 @@ class Windows:
         self.kinds = cleaned.kinds
         """Of each row, which is one target of one series. The next two go by rows too."""
 
-        is_plain = np.ones(len(cleaned.cells), dtype=bool)
-        is_plain[cleaned.counters] = False
-        stuck = find_flatlines(cleaned.changes.steps, cleaned.steps, spec.seasons)
-        self.flatlines = {row: steps for row, steps in stuck.items() if self.kinds[row] == "level"}
-        cells = cleaned.cells.copy()
-        self.courses = take_out_courses(cells, cleaned.changes, cleaned.steps, is_plain, spec)
+        self._counters, self._last_readings = cleaned.counters, cleaned.last_readings
+        cells, seasons = cleaned.cells, spec.seasons
+        self._bounds = Bounds.of(cells, cleaned.changes, self.kinds, spec)
+        self.flatlines = find_flatlines(cells, cleaned.steps, self.kinds, seasons)
+        may_trend = np.ones(len(cells), dtype=bool)
+        may_trend[cleaned.counters] = False
+        self.courses = take_out_courses(cells, cleaned.changes, cleaned.steps, may_trend, spec)
 
         shift = ClockShift.find(spec, frames.origins)
         if shift:
             shift.history_to_wall(cells.reshape(frames.targets.shape))
         self._shift = None if spec.last_step_only else shift
-        self._idle_rows = (cleaned.changes.lowest == 0).nonzero()[0]
-        self._idle_cells = cells[self._idle_rows]
+        self._idle: Mask | None = None
+        if len(rows := (cleaned.changes.lowest == 0).nonzero()[0]):
+            self._idle = np.zeros((len(cells), self._leads), dtype=bool)
+            ahead = np.arange(spec.first_lead, spec.horizon + 1)
+            self._idle[rows] = idle_steps(cells[rows], cleaned.steps[rows], seasons, ahead)
         self.level, self.scale = _normalise(cells, spec)
 
         leads = np.arange(1 - spec.context * spec.past_calendar, spec.horizon + 1)
@@ -83,8 +87,7 @@ class Windows:
     def scaled_future(self, future: Floats) -> Floats32:
         """What the network should have said, given [B, targets, leads] actuals. NaN is not to be learned."""
         cells = future.reshape(-1, self._leads).copy()
-        rows = self._cleaned.counters
-        cells[rows] = counters.future_increments(cells[rows], self._cleaned.last_readings)
+        cells[self._counters] = counters.future_increments(cells[self._counters], self._last_readings)
         if self.courses:
             cells[self.courses.rows] -= self.courses.ahead[:, -self._leads :]
         if self._shift:
@@ -99,39 +102,22 @@ class Windows:
         _sort_levels(quantiles)
         quantiles *= self.scale[:, None, None]
         quantiles += self.level[:, None, None]
-        spec, cleaned = self._spec, self._cleaned
-        if len(rows := self._idle_rows):
-            leads = np.arange(spec.first_lead, spec.horizon + 1)
-            quantiles[rows] = zero_when_idle(
-                quantiles[rows], self._idle_cells, cleaned.steps[rows], spec.seasons, leads
-            )
+        if self._idle is not None:
+            quantiles *= ~self._idle[:, None]
         if self._shift:
             self._shift.future_to_utc(quantiles.reshape(self._shape[0], -1, quantiles.shape[2]))
         if self.courses:
             self.courses.add_to(quantiles)
-        for row in self.flatlines:
-            hold(quantiles[row], cleaned.cells[row, -1])
-        self._bound(quantiles)
-        return quantiles.reshape(output.shape)
-
-    def _bound(self, quantiles: Floats) -> None:
-        spec, cleaned, firsts = self._spec, self._cleaned, slice(None, None, self._shape[1])
-        lowest, highest = cleaned.changes.lowest, cleaned.changes.highest
-        floor = np.where(lowest < 0, -np.inf, 0.0)
-        if spec.lowest is not None:
-            floor[firsts] = -np.inf
-            floor[cleaned.counters] = 0
-        np.maximum(quantiles, floor[:, None, None], out=quantiles)
-        # A counter's increments and a state's steps stand for means, which may well be crumbs.
-        if rows := [row for row in self._idle_rows.tolist() if self.kinds[row] not in ("counter", "state")]:
-            quantiles[rows] = without_crumbs(quantiles[rows], cleaned.cells[rows])
-        keep_within_limits(quantiles, cleaned.cells, lowest, highest)
-        if len(cleaned.counters):
-            quantiles[cleaned.counters] = counters.from_increments(quantiles[cleaned.counters], cleaned.last_readings)
-        if spec.lowest is not None:
-            quantiles[firsts] = np.maximum(quantiles[firsts], spec.lowest)
-        if spec.highest is not None:
-            quantiles[firsts] = np.minimum(quantiles[firsts], spec.highest)
+        for row, flatline in self.flatlines.items():
+            flatline.apply(quantiles[row])
+        self._bounds.apply(quantiles)
+        if len(self._counters):
+            quantiles[self._counters] = counters.from_increments(quantiles[self._counters], self._last_readings)
+        restored = quantiles.reshape(output.shape)
+        for bound, clip in ((self._spec.lowest, np.maximum), (self._spec.highest, np.minimum)):
+            if bound is not None:
+                restored[:, 0] = clip(restored[:, 0], bound)
+        return restored
 
 
 def _normalise(cells: Floats, spec: ModelSpec) -> tuple[Floats, Floats]:
@@ -143,7 +129,7 @@ def _normalise(cells: Floats, spec: ModelSpec) -> tuple[Floats, Floats]:
     last = cells[:, -1].copy()
     recent = spec.seasons[0] if spec.seasons else _LEVEL_STEPS
     # By way of the last value, so that a constant's level is exactly that constant.
-    level = last + (cells[:, -recent:] - last[:, None]).mean(axis=1)
+    level = last + (cells[:, -recent:] - last[:, None]).sum(axis=1) / min(recent, cells.shape[1])
     cells -= level[:, None]
     scale = np.sqrt(np.einsum("ij,ij->i", cells, cells) / cells.shape[1])
     cells *= 1 / np.where(scale > 0, scale, np.inf)[:, None]
@@ -151,6 +137,6 @@ def _normalise(cells: Floats, spec: ModelSpec) -> tuple[Floats, Floats]:
 
 
 def _sort_levels(quantiles: Floats) -> None:
-    crossed = (quantiles[:, 1:] < quantiles[:, :-1]).any(axis=(1, 2))
-    if crossed.any():
+    if (is_below := quantiles[:, 1:] < quantiles[:, :-1]).any():
+        crossed = is_below.any(axis=(1, 2))
         quantiles[crossed] = np.sort(quantiles[crossed], axis=1)

@@ -1,5 +1,6 @@
 """Settles a model's spec, and its three parts, from the data and the settings."""
 
+import heapq
 from collections import Counter
 from dataclasses import replace
 
@@ -23,13 +24,15 @@ MIN_STEPS = 12
 MAX_CATEGORIES = 32
 MAX_CLASSES = 64
 _MIN_HISTORY = 48
+_SERIES_MEASURED = 20
 _SCALER_WINDOWS = 4096
 
 
 def plan(table: SeriesTable, options: FileOptions, config: TrainConfig) -> ModelSpec:
     """The spec before anything is fitted."""
     step = resolve_step(table, options)
-    longest = max(_steps_of_history(series, step, options) for series in table.series.values())
+    fullest = heapq.nlargest(_SERIES_MEASURED, table.series.values(), key=lambda series: len(series.target))
+    longest = max(_steps_of_history(series, step, options) for series in fullest)
     if longest < MIN_STEPS:
         raise RollcastError(f"too short to train on: it takes {MIN_STEPS} steps of {step}, and there are {longest}")
     if config.holidays:

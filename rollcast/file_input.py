@@ -66,15 +66,12 @@ def require_same_step(reading: Reading, trained: FileOptions, step: Step) -> Non
 def forecaster_for(reading: Reading, bundle: "Bundle | None", horizon: str | None) -> ModelForecaster:
     """The bundle's model, or a zero-shot model or the baseline at the file's step."""
     options = reading.options
+    own = SeriesOptions(aggregate=options.aggregate, kind=options.kind, timezone=options.timezone)
     if bundle and not bundle.manifest.spec.any_step:
         require_same_step(reading, bundle.manifest.file_options, bundle.manifest.spec.step)
-        return bundle.under(
-            SeriesOptions(kind=options.kind, aggregate=options.aggregate, timezone=bundle.zone_in(options.timezone))
-        )
+        return bundle.under(own.replacing(horizon=horizon, timezone=bundle.zone_in(options.timezone)))
     step = resolve_step(reading.table, options)
-    own = SeriesOptions(
-        step=str(step), horizon=horizon, aggregate=options.aggregate, kind=options.kind, timezone=options.zone
-    )
+    own = own.replacing(step=str(step), horizon=horizon)
     forecaster = AnyStepForecaster(bundle.forecaster if bundle else None, own).at(step)
     if bundle and options.target_names[1:]:
         raise RollcastError("a zero-shot model takes one target: add --wide to forecast each column as a series")

@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 from forecast_core.arrays import Ints
 from forecast_core.clock import to_wall
 from forecast_core.forecast import Forecasts, timeline
-from forecast_core.forecast_table import Period
 from forecast_core.spec import ModelSpec
 from forecast_core.wild import wild_readings
 from model_training.report.figures import ACTUAL, MODEL, label_times, to_png
@@ -28,13 +27,13 @@ class Subject(NamedTuple):
     row: int
 
 
-def plot(subjects: Sequence[Subject], spec: ModelSpec, period: Period) -> bytes:
+def plot(subjects: Sequence[Subject], spec: ModelSpec) -> bytes:
     panels = list(islice(product(subjects, range(len(spec.targets))), _MOST_PANELS))
 
     def draw(figure: Figure) -> None:
         for axes, (subject, target) in zip(figure.subplots(len(panels), squeeze=False).flat, panels, strict=True):
             forecast = subject.forecasts.take([subject.row])
-            _panel(axes, forecast, spec, target, period)
+            _panel(axes, forecast, spec, target)
             title = [subject.name] * (len(subjects) > 1 or len(spec.targets) == 1)
             title += [spec.targets[target]] * (len(spec.targets) > 1)
             axes.set_title(f"{', '.join(title)}: forecast by the {forecast.methods[0]}")
@@ -45,7 +44,7 @@ def plot(subjects: Sequence[Subject], spec: ModelSpec, period: Period) -> bytes:
     return to_png(draw, 11, 1 + 2.6 * len(panels))
 
 
-def _panel(axes: Axes, forecast: Forecasts, spec: ModelSpec, target: int, period: Period) -> None:
+def _panel(axes: Axes, forecast: Forecasts, spec: ModelSpec, target: int) -> None:
     step, cells = forecast.leads.step, forecast.histories[0, target].copy()
     local = partial(_local_times, zone=spec.zone)
     shown = min(max(_HORIZONS_OF_HISTORY * forecast.leads.last, 48), len(cells))
@@ -59,10 +58,9 @@ def _panel(axes: Axes, forecast: Forecasts, spec: ModelSpec, target: int, period
     axes.plot(past[-shown:], cells[-shown:], ".-", color=ACTUAL, linewidth=1.1, markersize=2, label="history")
 
     timestamps = timeline(forecast.leads, spec.zone, forecast.origins.item())[1:]
-    rows = period.rows(forecast.leads, timestamps)
     band = forecast.bands[0, target].copy()
     band[:, list(forecast.closed.get(0, ()))] = np.nan
-    ahead, (low, median, high) = local(timestamps[rows].astype(np.int64)), band[:, rows]
+    ahead, (low, median, high) = local(timestamps.astype(np.int64)), band
     axes.plot(ahead, median, ".-", color=MODEL, markersize=2 if len(ahead) > 1 else 8, label="forecast")
     edge = 0 if len(ahead) > 1 else 6  # a band of one step has no area
     axes.fill_between(ahead, low, high, color=MODEL, alpha=0.18, linewidth=edge, label="80% band")

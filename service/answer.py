@@ -1,6 +1,7 @@
 """One series' forecast as the service passes it on and caches it: already JSON, so that it is encoded only once."""
 
 from dataclasses import dataclass
+from itertools import repeat
 from typing import Any, NamedTuple, TypeAlias
 
 import orjson
@@ -46,7 +47,7 @@ class Heading(NamedTuple):
 def to_lines(forecasts: Forecasts, levels: tuple[float, ...]) -> list[bytes]:
     step, first, last = forecasts.leads
     leads = orjson.Fragment(orjson.dumps((step.count, step.unit, step.split, first, last)))
-    closed = [forecasts.closed.get(row, ()) for row in range(len(forecasts))]
+    closed = map(forecasts.closed.get, range(len(forecasts)), repeat(()))
     counts = forecasts.origins.tolist(), forecasts.imputed.tolist()
     fields = *counts, forecasts.methods, forecasts.kinds, forecasts.notes, closed
     headings = map(orjson.dumps, zip([leads] * len(forecasts), *fields, strict=True))

@@ -11,7 +11,7 @@ from forecast_core.bundle import open_bundle
 from forecast_core.errors import RollcastError
 from forecast_core.folders import write_atomically
 from forecast_core.forecast import Forecasts, timeline
-from forecast_core.forecast_table import Period, table_columns
+from forecast_core.forecast_table import table_columns
 from forecast_core.forecaster import ModelForecaster
 from forecast_core.spec import ModelSpec
 from forecast_core.steps import Step
@@ -44,7 +44,7 @@ def run(args: Namespace) -> None:
 
     names, series = list(reading.table.series), list(reading.table.series.values())
     batches = _forecast_all(forecaster, names, series)
-    table = _long_table(batches, names, forecaster.spec, Period(args.horizon))
+    table = _long_table(batches, names, forecaster.spec)
     if not (options.id_columns or options.wide):
         table = table.drop("series_id")
     table.write_csv(args.out or sys.stdout.buffer)
@@ -53,7 +53,7 @@ def run(args: Namespace) -> None:
 
         found = {row: (forecasts, at) for rows, forecasts in batches for at, row in enumerate(rows)}
         subjects = [Subject(names[row], *found[row]) for row in sorted(found)]
-        write_atomically(args.plot, plot(subjects, forecaster.spec, Period(args.horizon)))
+        write_atomically(args.plot, plot(subjects, forecaster.spec))
 
 
 def _forecast_all(forecaster: ModelForecaster, names: list[str], series: list[Series]) -> list[_Batch]:
@@ -84,12 +84,11 @@ def _forecast_all(forecaster: ModelForecaster, names: list[str], series: list[Se
     return batches
 
 
-def _long_table(batches: list[_Batch], names: list[str], spec: ModelSpec, period: Period) -> pl.DataFrame:
+def _long_table(batches: list[_Batch], names: list[str], spec: ModelSpec) -> pl.DataFrame:
     tables = []
     for rows, forecasts in batches:
         timestamps = np.array([timeline(forecasts.leads, spec.zone, at)[1:] for at in forecasts.origins.tolist()])
-        is_wanted = np.zeros(timestamps.shape, dtype=bool)
-        is_wanted[:, period.rows(forecasts.leads, timestamps[0])] = True
+        is_wanted = np.ones(timestamps.shape, dtype=bool)
         for row, closed in forecasts.closed.items():
             is_wanted[row, list(closed)] = False
         for target in range(len(spec.targets) or 1):

@@ -127,6 +127,16 @@ def test_a_coarser_step_needs_an_option_only_where_two_kinds_fit(forecast, saved
     assert forecast(table_of(feeds.kettle(rng)), "--step", "1d")["value"].mean() == pytest.approx(21, rel=0.25)
 
 
+@pytest.mark.parametrize("horizon", ["24h", "96"])
+def test_a_slower_series_in_a_file_is_forecast_as_far_ahead(forecast, rng, horizon):
+    steps = {"fast": 15 * MINUTE, "slow": HOUR}
+    table = pd.concat(
+        table_of(feeds.regular(feeds.load(rng, 5 * DAY // step, step), step), meter=name)
+        for name, step in steps.items()
+    )
+    assert forecast(table, "--horizon", horizon)["series_id"].value_counts().to_dict() == {"fast": 96, "slow": 24}
+
+
 @pytest.mark.parametrize("stamps", ["local", "with offsets"])
 @pytest.mark.parametrize("frequency", ["D", "MS"])
 def test_days_and_months_carry_their_own_date(forecast, stamps, frequency):

@@ -192,7 +192,7 @@ def test_a_trained_model_takes_a_routes_horizon_and_bounds_and_they_can_change(s
         table = get(service, "forecast", "a", **query)["forecast"]
         assert (len(table["value"]), max(table["p90"])) == (6, 52)
     routes.write_text('["*"]\nmodel = "load"\nhorizon = "48h"')
-    wait_for(lambda: "beyond the reach" in service.http.get("/models").json()["refused"].get("routes.toml", ""))
+    wait_for(lambda: "beyond the model's reach" in service.http.get("/models").json()["refused"].get("routes.toml", ""))
     routes.write_text('["*"]\nmodel = "load"\nmax = 55')
     wait_for(lambda: max(get(service, "forecast", "a")["forecast"]["p90"]) == 55)
 
