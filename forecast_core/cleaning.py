@@ -11,7 +11,7 @@ from forecast_core.gaps import cut_at_silence, fill_from_season
 from forecast_core.grid import PATCHED, WILD
 from forecast_core.kinds import plain_kind
 from forecast_core.spec import ModelSpec
-from forecast_core.wild import find_wild
+from forecast_core.wild import find_wild, wild_readings
 
 _NO_ROWS: Ints = np.empty(0, np.int64)
 
@@ -67,10 +67,10 @@ class Cleaned:
     def _set_wild_aside(self) -> None:
         found = find_wild(self._read, self.cells, self.changes, self._gappy, self._spec.seasons)
         for row, columns in found.items():
-            # A switch's every change is meant, and its wild reports were marked one by one.
-            if self.kinds[row] != "state":
-                self._read[row, columns] = np.nan
-                self.set_aside[row] += len(columns)
+            if self.kinds[row] == "state":  # a switch's every change is meant, however rare
+                columns = wild_readings(self._read[row], self._spec.seasons, beyond_doubt=True)
+            self._read[row, columns] = np.nan
+            self.set_aside[row] += len(columns)
         if found:
             self._refill(list(found))
 
@@ -97,9 +97,8 @@ class Cleaned:
         filled = increments.copy()
         fill_from_season(filled, seasons)
         # A meter that was exchanged, or that catches up, leaps once.
-        for at, columns in find_wild(
-            increments, filled, Changes.of(filled), np.arange(len(rows)), seasons, beyond_doubt=True
-        ).items():
+        found = find_wild(increments, filled, Changes.of(filled), np.arange(len(rows)), seasons, beyond_doubt=True)
+        for at, columns in found.items():
             leaps = columns[increments[at, columns] > 0]
             increments[at, leaps] = np.nan
             self.set_aside[rows[at]] += len(leaps)

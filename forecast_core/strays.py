@@ -23,7 +23,8 @@ def count_strays(readings: Points, has_rhythm: bool) -> int:
         return 0
     gaps = np.diff(times[-DEFAULT_BUFFER:])
     # Nights and weekends recur. An outage or two makes no precedent.
-    is_leap = has_rhythm and gaps[-1] > 3 * np.sort(gaps[:-1])[-3]
+    longest_usual = np.sort(gaps[:-1])[-3]
+    is_leap = has_rhythm and gaps[-1] > 3 * longest_usual
     if times[-1] <= now and not is_leap:
         return 0
     spacing = typical_spacing(times[-DEFAULT_BUFFER:])
@@ -33,7 +34,7 @@ def count_strays(readings: Points, has_rhythm: bool) -> int:
         ahead, leap = len(times) - behind, times[behind] - times[behind - 1]
         # Many are strays only while the feed goes on far behind them. Otherwise its clock is simply ahead.
         goes_on = now - times[behind - 1] <= max(2 * spacing, LIVE_WITHIN // 4) and leap > max(3 * spacing, LIVE_WITHIN)
-        if goes_on or (ahead <= MOST_STRAYS and leap > max(1.5 * spacing, slack)):
+        if leap > max(1.5 * spacing, 1.1 * longest_usual, slack) and (goes_on or ahead <= MOST_STRAYS):
             return ahead
     # Away from the clock, a lone point after a leap is a stray unless it looks like the feed coming back.
     is_current = abs(now - int(times[-1])) <= 2 * spacing + slack

@@ -10,11 +10,11 @@ from forecast_core.arrays import Floats, Floats32, Ints, Mask
 from forecast_core.bounds import Bounds, find_flatlines, idle_steps
 from forecast_core.calendar_features import calendar_features, wall_times
 from forecast_core.cleaning import Cleaned
+from forecast_core.courses import take_out_courses
 from forecast_core.covariates import covariate_channels
 from forecast_core.frames import Frames
 from forecast_core.local_time import ClockShift
 from forecast_core.spec import LEVELS, ModelSpec
-from forecast_core.trends import take_out_courses
 
 _LEVEL_STEPS = 24
 

@@ -172,14 +172,13 @@ def _cut(series: Series, target: Snapped, index: int, spec: ModelSpec) -> tuple[
 
 
 def _is_wild(snapped: Snapped, spec: ModelSpec) -> Mask:
-    is_wild = np.zeros(len(snapped.steps), dtype=bool) if snapped.marks is None else snapped.marks == WILD
-    if snapped.kind != "state":
-        # Gaps are closed up to whole seasons, which keeps each reading's phase and the array small.
-        cycle = max(spec.seasons[:2], default=1)
-        places = np.cumsum((np.diff(snapped.steps, prepend=snapped.steps[:1] - 1) - 1) % cycle + 1) - 1
-        cells = np.full(places.max(initial=0) + 1, np.nan)
-        cells[places] = snapped.values
-        is_wild |= np.isin(places, wild_readings(cells, spec.seasons, beyond_doubt=True))
+    is_wild: Mask = np.zeros(len(snapped.steps), dtype=bool) if snapped.marks is None else snapped.marks == WILD
+    # Gaps are closed up to whole seasons, which keeps each reading's phase and the array small.
+    cycle = max(spec.seasons[:2], default=1)
+    places = np.cumsum((np.diff(snapped.steps, prepend=snapped.steps[:1] - 1) - 1) % cycle + 1) - 1
+    cells = np.full(places.max(initial=0) + 1, np.nan)
+    cells[places] = snapped.values
+    is_wild |= np.isin(places, wild_readings(cells, spec.seasons, beyond_doubt=True))
     if snapped.kind == "counter" and (register := read_register(snapped.values, spec.step)):
         is_wild |= np.isnan(register.readings)
     return is_wild

@@ -8,6 +8,7 @@ from urllib.parse import quote
 import orjson
 
 from forecast_core.wire import MAX_BODY_BYTES
+from rollcast.client.events import EarlierEvents
 from rollcast.client.observations import Observation, Readings, encode, from_frame, to_observations
 from rollcast.client.results import Forecast, Forecasts, RejectedPoint, RejectedPointsError, to_frame
 from rollcast.client.transport import Transport
@@ -61,10 +62,14 @@ class Client:
             observations = from_frame(observations, None, value, self._is_feature)  # type: ignore[arg-type]
         sent = 0
         rejected: list[RejectedPoint] = []
+        earlier = EarlierEvents(self._may_hold_events)
         for chunk, body in _bodies(iter(observations)):
-            reply = self._transport.request("POST", "/observations", body)
+            again = earlier.sharing_a_time(chunk)
+            reply = self._transport.request("POST", "/observations", encode(again + chunk) if again else body)
             rejected += (
-                RejectedPoint(sent + no["index"], chunk[no["index"]], no["reason"]) for no in reply["rejected"]
+                RejectedPoint(sent + index, chunk[index], refusal["reason"])
+                for refusal in reply["rejected"]
+                if (index := refusal["index"] - len(again)) >= 0
             )
             sent += len(chunk)
             if progress:
@@ -134,6 +139,12 @@ class Client:
         """Tomorrow's temperatures, sent alone, must not be stored as the series' values."""
         inputs = (model["inputs"] for model in self.models()["models"])
         return any(name in one["features"] + one["known"] + one["targets"][1:] for one in inputs)
+
+    def _may_hold_events(self) -> bool:
+        service = self.models()
+        trained = (model["file_options"] or {} for model in service["models"])
+        settings = service["options"], *service["route_options"].values(), *trained
+        return any(one.get("kind") == "events" or one.get("aggregate") == "sum" for one in settings)
 
 
 def _bodies(observations: Iterator[Observation]) -> Iterator[tuple[list[Observation], bytes]]:

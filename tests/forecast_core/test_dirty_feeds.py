@@ -272,6 +272,11 @@ class TestStrays:
         found = answer(np.delete(thinned(points, rng), -2))
         assert (found.times[0], found.notes) == (points["time"][-1] + MINUTE, "")
 
+    def test_also_just_after_a_night_with_no_points(self, rng):
+        points = regular(load(rng, 24 * 20 + 2), first=clock.now() // HOUR * HOUR + 7 * HOUR - (24 * 20 + 1) * HOUR)
+        points = points[np.arange(len(points)) % 24 < 8]
+        assert answer(points).times[0] == points["time"][-1] + HOUR
+
 
 class TestEvents:
     @pytest.mark.parametrize("a_day", [0.1, 0.4, 3, 25])
@@ -364,6 +369,10 @@ class TestStates:
         found = answer(make_points(times + rng.integers(5, size=40) * SECOND, [21, 17] * 20), model, horizon="24h")
         assert (found.kind, found.step) == ("state", "1h")
         assert found.value == pytest.approx([17] * 7 + [21] * 16 + [17], abs=1.5 if model else 0.1)
+
+    def test_an_absurd_report_of_a_polled_switch_is_set_aside(self, rng):
+        found = answer(with_value(regular(rng.integers(2, size=500)), -30, 4e8), kind="state")
+        assert (found.quantiles.max(), found.notes) == (1, "set aside 1 wild reading")
 
     def test_an_absurd_report_is_set_aside(self, rng):
         clean = kettle(rng)

@@ -101,6 +101,13 @@ def test_events_add_up_within_a_request_and_a_retry_is_safe(service):
     assert stored(service, "till-1")[:2] == [3, 10]
 
 
+def test_events_add_up_across_the_requests_of_one_push(service):
+    days = np.random.default_rng(0).permutation(np.repeat(np.arange(100), 250))
+    with Client(service.url) as client:
+        assert client.push("till-2", [(START + day * DAY, 1) for day in days.tolist()]) == 25_000
+    assert stored(service, "till-2") == [250] * 100
+
+
 def test_concurrent_retries_do_not_add_up(service):
     with ThreadPoolExecutor(16) as pool:
         list(pool.map(lambda _: push(service, receipts("sales-3", [START] * 2), forecast="true"), range(200)))
