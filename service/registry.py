@@ -4,6 +4,7 @@ import fnmatch
 import logging
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -48,12 +49,13 @@ class Lineup:
 
     def in_place_of(self, routed: ServedModel, asked: ServedModel | None) -> ServedModel:
         """The model that a request asks for, under the settings of the series' route as far as it can take them."""
-        if asked is None or asked.name == routed.name:
-            return routed if asked is None or routed is not self._unrouted else asked
-        if asked.name not in self.models:  # it has been retired since the request came
-            return asked
-        options = routed.options.replacing(step=None, horizon=None) if asked.spec else routed.options
-        return self._serving(Route(model=asked.name, options=options))
+        if asked is None or (asked.name == routed.name and routed is not self._unrouted):
+            return routed
+        if asked.name in self.models:  # else it has been retired since the request came
+            for options in (routed.options, routed.options.replacing(step=None, horizon=None)):
+                with suppress(RollcastError):
+                    return self._serving(Route(model=asked.name, options=options))
+        return asked
 
     def __str__(self) -> str:
         bundled = [model for model in self.models.values() if model.bundle]

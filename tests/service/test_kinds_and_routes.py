@@ -204,6 +204,15 @@ def test_a_trained_model_takes_a_routes_horizon_and_bounds_and_they_can_change(s
     wait_for(lambda: max(get(service, "forecast", "a")["forecast"]["p90"]) == 55)
 
 
+def test_another_model_keeps_a_routes_bounds_where_it_cannot_take_its_step(serve, tmp_path):
+    publish_baseline(tmp_path / "models" / "load")
+    (tmp_path / "models" / "routes.toml").write_text('["*"]\nstep = "2h"\nhorizon = 100\nmax = 52')
+    service = serve(tmp_path / "models")
+    push(service, observations("a", daily_wave(96)))
+    reply = get(service, "forecast", "a", model="load")
+    assert (reply["step"], len(reply["forecast"]["value"]), max(reply["forecast"]["p90"])) == ("PT1H", 24, 52)
+
+
 @pytest.mark.parametrize(
     ("routes", "cause"),
     [
