@@ -14,17 +14,17 @@ from itertools import pairwise
 import numpy as np
 
 from benchmarks.networks import Problem, read, show
-from forecast_core import scores
-from forecast_core.clock import WEEK, to_micros
-from forecast_core.file_options import FileOptions
-from forecast_core.table import Series, SeriesTable
-from model_training.backtest import Backtest
-from model_training.batches import TorchPredictor
-from model_training.checkpoint import Checkpoint
-from model_training.finetuning import finetune
-from model_training.networks import NETWORKS
-from model_training.panel import Panel
-from model_training.splits import Part, period
+from rollcast_core.file_options import FileOptions
+from rollcast_core.forecast import scores
+from rollcast_core.table import Series, SeriesTable
+from rollcast_core.time.clock import WEEK, to_micros
+from rollcast_training.checkpoint import Checkpoint
+from rollcast_training.data.batches import TorchPredictor
+from rollcast_training.data.panel import Panel
+from rollcast_training.data.splits import Part, period
+from rollcast_training.evaluation.backtest import Backtest
+from rollcast_training.fit.finetuning import finetune
+from rollcast_training.networks import NETWORKS
 
 START, END = (to_micros(datetime(year, 1, 1, tzinfo=UTC)) for year in (2012, 2013))
 RENTALS = Problem(

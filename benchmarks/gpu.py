@@ -16,14 +16,14 @@ from statistics import fmean, median
 from typing import get_args
 
 from benchmarks.speed.fleet import make_model
-from forecast_core.bundle import open_bundle
-from forecast_core.manifest import Precision, graph_file, read_manifest
-from forecast_core.padding import PADDED_SIZES, Padded
-from forecast_core.runtime import BoundGraph, Device, open_graph
-from forecast_core.windows import Predictor
-from model_training.batches import TorchPredictor
-from model_training.checkpoint import Checkpoint
-from onnx_export.parity import ParityCheck
+from rollcast_core.bundle.loading import open_bundle
+from rollcast_core.bundle.manifest import Precision, graph_file, read_manifest
+from rollcast_core.bundle.padding import PADDED_SIZES, Padded
+from rollcast_core.bundle.runtime import BoundGraph, Device, open_graph
+from rollcast_core.preprocess.windows import Predictor
+from rollcast_export.parity import ParityCheck
+from rollcast_training.checkpoint import Checkpoint
+from rollcast_training.data.batches import TorchPredictor
 
 BATCH = 64
 _PRECISIONS: tuple[Precision, ...] = ("fp32", "fp16")

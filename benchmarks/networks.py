@@ -17,22 +17,22 @@ from unittest import mock
 
 import numpy as np
 
-from forecast_core.file_options import FileOptions
-from forecast_core.runtime import Graph
-from forecast_core.table import SeriesTable
-from forecast_core.windows import Windows
 from harness.servers import Rollcast
-from model_training.backtest import Backtest
-from model_training.checkpoint import Checkpoint
-from model_training.config import TrainConfig
-from model_training.evaluation import Scores, evaluate
-from model_training.networks import NETWORKS
-from model_training.panel import Panel, label_text
-from model_training.splits import whole
-from model_training.training import Run, train
-from onnx_export.conversion import serialise, to_fp32
-from onnx_export.export import export
-from rollcast.reading import Reading, read_file
+from rollcast.readers import Reading, read_file
+from rollcast_core.bundle.runtime import Graph
+from rollcast_core.file_options import FileOptions
+from rollcast_core.preprocess.windows import Windows
+from rollcast_core.table import SeriesTable
+from rollcast_export.conversion import serialise, to_fp32
+from rollcast_export.export import export
+from rollcast_training.checkpoint import Checkpoint
+from rollcast_training.config import TrainConfig
+from rollcast_training.data.panel import Panel, label_text
+from rollcast_training.data.splits import whole
+from rollcast_training.evaluation.backtest import Backtest
+from rollcast_training.evaluation.scores import Scores, evaluate
+from rollcast_training.fit.training import Run, train
+from rollcast_training.networks import NETWORKS
 
 DATA = Path(__file__).parents[2] / "shared" / "data"
 SCORED_WINDOWS = 3000
@@ -75,7 +75,7 @@ class Problem:
         config = TrainConfig(model=model, fit=fit).under(self.settings).under(changes)
         reading = read(self.file, self.options, config.task == "classify")
         started = time.process_time()
-        with mock.patch("model_training.loop.monotonic", time.process_time):
+        with mock.patch("rollcast_training.fit.loop.monotonic", time.process_time):
             return TimedRun(train(reading.table, reading.options, config), time.process_time() - started)
 
     @property

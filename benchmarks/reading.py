@@ -18,9 +18,9 @@ from typing import TypeVar
 import numpy as np
 import polars as pl
 
-from forecast_core.clock import HOUR
-from forecast_core.file_options import FileOptions
-from rollcast.reading import read_file
+from rollcast.readers import read_file
+from rollcast_core.file_options import FileOptions
+from rollcast_core.time.clock import HOUR
 
 Result = TypeVar("Result")
 

@@ -5,15 +5,15 @@ import logging
 from collections.abc import Iterator
 from pathlib import Path
 
-from forecast_core import clock
-from forecast_core.file_options import FileOptions
-from forecast_core.folders import require_free_or_ours
-from forecast_core.manifest import MANIFEST_FILE
-from forecast_core.spec import DEFAULT_BUFFER
-from forecast_core.table import Points, Series, make_points
 from rollcast.client import Client, ServiceError
 from rollcast.pushing import to_observations
-from rollcast.reading import Reading, read_file
+from rollcast.readers import Reading, read_file
+from rollcast_core.bundle.folders import require_free_or_ours
+from rollcast_core.bundle.manifest import MANIFEST_FILE
+from rollcast_core.file_options import FileOptions
+from rollcast_core.spec import DEFAULT_BUFFER
+from rollcast_core.table import Points, Series, make_points
+from rollcast_core.time import clock
 
 log = logging.getLogger(__name__)
 
@@ -26,9 +26,9 @@ _SENT_AHEAD = 2 * clock.DAY  # past the horizon, since the sample lacks some hou
 
 def make_bundle(folder: Path) -> None:
     # The feed alone runs where torch is not installed.
-    from model_training.config import TrainConfig
-    from model_training.training import train
-    from onnx_export.export import export
+    from rollcast_export.export import export
+    from rollcast_training.config import TrainConfig
+    from rollcast_training.fit.training import train
 
     require_free_or_ours(folder, MANIFEST_FILE, "bundle")
     log.info("Training on the hourly bike rentals of 2011 in Washington, D.C. (Fanaee-T, UCI, CC BY 4.0)")

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from forecast_core.table import Series
+from rollcast_core.table import Series
 
 
 def within_buffer(series: Series, buffer: int) -> Series:

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from forecast_core.table import Series
 from harness.servers import RedisServer, Rollcast
+from rollcast_core.table import Series
 from tests.series import daily_wave, hourly, make_bundle
 
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # as the command does, and before torch loads

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from forecast_core.any_step import AnyStepForecaster
-from forecast_core.clock import DAY, HOUR, MINUTE, SECOND
-from forecast_core.forecast import timeline
-from forecast_core.series_options import SeriesOptions
-from forecast_core.table import Series, make_points
+from rollcast_core.forecast.any_step import AnyStepForecaster
+from rollcast_core.forecast.results import timeline
+from rollcast_core.series_options import SeriesOptions
+from rollcast_core.table import Series, make_points
+from rollcast_core.time.clock import DAY, HOUR, MINUTE, SECOND
 from tests.series import START
 
 FIRST = START * SECOND

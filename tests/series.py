@@ -5,9 +5,9 @@ from urllib.parse import quote
 
 import numpy as np
 
-from forecast_core.file_options import FileOptions
-from forecast_core.steps import Step
-from forecast_core.table import SeriesTable, make_points
+from rollcast_core.file_options import FileOptions
+from rollcast_core.table import SeriesTable, make_points
+from rollcast_core.time.steps import Step
 
 HOUR = 3600
 START = int(datetime(2025, 1, 6, tzinfo=UTC).timestamp())
@@ -47,9 +47,9 @@ def get(service, route, series_id, **query):
 
 
 def make_bundle(folder, series, *, step="1h", options=None, categories=None, **config):
-    from model_training.config import TrainConfig
-    from model_training.training import train
-    from onnx_export.export import export
+    from rollcast_export.export import export
+    from rollcast_training.config import TrainConfig
+    from rollcast_training.fit.training import train
 
     table = SeriesTable(series, Step.parse(step), categories or {})
     settings = TrainConfig.model_validate({"horizon": 24, "fit": {"max_steps": 100, "validations": 2}} | config)

@@ -105,7 +105,7 @@ def test_an_installed_copy_does_the_main_job_from_another_directory(source, tmp_
     run(sys.executable, "-m", "pip", "--python", home / "bin/python", "install", "--no-deps", package, folder=tmp_path)
     # The dependencies are lent, which saves minutes. The images' tests install them afresh.
     (next(home.glob("lib/*/site-packages")) / "lent.pth").write_text("\n".join(site.getsitepackages()))
-    found = run(home / "bin/python", "-c", "import service; print(service.__file__)", folder=tmp_path)
+    found = run(home / "bin/python", "-c", "import rollcast_service as s; print(s.__file__)", folder=tmp_path)
     assert Path(found.strip()).is_relative_to(home)
 
     rollcast, port, file = home / "bin/rollcast", free_port(), (SAMPLE, "--target", "rentals")

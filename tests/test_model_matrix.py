@@ -3,15 +3,15 @@
 import numpy as np
 import pytest
 
-from forecast_core.bundle import open_bundle
-from forecast_core.file_options import FileOptions
-from forecast_core.frames import Frames
-from forecast_core.spec import MEDIAN
-from forecast_core.table import Series
 from harness.servers import Rollcast
-from model_training.backtest import answer
-from model_training.networks import NETWORKS
-from onnx_export.export import export
+from rollcast_core.bundle.loading import open_bundle
+from rollcast_core.file_options import FileOptions
+from rollcast_core.preprocess.frames import Frames
+from rollcast_core.spec import MEDIAN
+from rollcast_core.table import Series
+from rollcast_export.export import export
+from rollcast_training.evaluation.backtest import answer
+from rollcast_training.networks import NETWORKS
 from tests.model_training.tiny import table_of, trained
 from tests.series import HOUR, START, daily_wave, get, hourly, iso, push
 

@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from forecast_core.table import Points, Series, make_points
+from rollcast_core.table import Points, Series, make_points
 
 Dirt: TypeAlias = Callable[[Points, np.random.Generator], Points]
 

@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import TypeAdapter
 
 from benchmarks.accuracy.task import Score, Task
-from forecast_core.spec import LEVELS
+from rollcast_core.spec import LEVELS
 
 PEERS = ("Chronos-2", "Bolt-small", "NHITS", "Theta")
 

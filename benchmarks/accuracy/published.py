@@ -10,12 +10,12 @@ import pandas as pd
 
 from benchmarks.accuracy.served import Served
 from benchmarks.accuracy.sets import M4, DataSet, Track, columns
-from forecast_core import scores
-from forecast_core.arrays import Floats
-from forecast_core.clock import to_datetime
-from forecast_core.spec import DEFAULT_BUFFER, MEDIAN
-from forecast_core.steps import Step
-from model_training.config import SplitConfig, TrainConfig
+from rollcast_core.arrays import Floats
+from rollcast_core.forecast import scores
+from rollcast_core.spec import DEFAULT_BUFFER, MEDIAN
+from rollcast_core.time.clock import to_datetime
+from rollcast_core.time.steps import Step
+from rollcast_training.config import SplitConfig, TrainConfig
 
 
 class Protocol(NamedTuple):

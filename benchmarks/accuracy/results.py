@@ -9,7 +9,7 @@ from benchmarks.accuracy.hardships import SHORT_HISTORY, after_change_of_level, 
 from benchmarks.accuracy.served import Served
 from benchmarks.accuracy.sets import HELD_ASIDE, SPLIT_BY_SERIES
 from benchmarks.accuracy.task import Score, Task
-from forecast_core.spec import Record
+from rollcast_core.spec import Record
 
 
 class Result(Record):

@@ -10,17 +10,17 @@ import numpy as np
 
 from benchmarks.accuracy.sets import DataSet, Track
 from benchmarks.accuracy.task import Score, Task
-from forecast_core.arrays import Floats
-from forecast_core.bundle import open_bundle
-from forecast_core.file_options import FileOptions
-from forecast_core.forecast import Forecasts
-from forecast_core.forecaster import ModelForecaster
-from forecast_core.spec import DEFAULT_BUFFER, ModelSpec
-from forecast_core.steps import Step
-from forecast_core.table import Series, SeriesTable
-from model_training.config import TrainConfig
-from model_training.training import train
-from onnx_export.export import export
+from rollcast_core.arrays import Floats
+from rollcast_core.bundle.loading import open_bundle
+from rollcast_core.file_options import FileOptions
+from rollcast_core.forecast.forecaster import ModelForecaster
+from rollcast_core.forecast.results import Forecasts
+from rollcast_core.spec import DEFAULT_BUFFER, ModelSpec
+from rollcast_core.table import Series, SeriesTable
+from rollcast_core.time.steps import Step
+from rollcast_export.export import export
+from rollcast_training.config import TrainConfig
+from rollcast_training.fit.training import train
 
 _BATCH_SIZE = 64
 # Times are CPU time. With no limit by the clock, a busy machine gives the same weights as an idle one.

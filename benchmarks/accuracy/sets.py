@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from forecast_core.arrays import Floats, Ints
-from forecast_core.coarsening import Calendar
-from forecast_core.file_options import FileOptions
-from forecast_core.grid import Grid
-from forecast_core.steps import Step
-from forecast_core.table import Points, Series, make_points
-from rollcast.reading import read_file
+from rollcast.readers import read_file
+from rollcast_core.arrays import Floats, Ints
+from rollcast_core.file_options import FileOptions
+from rollcast_core.preprocess.coarsening import Calendar
+from rollcast_core.preprocess.grid import Grid
+from rollcast_core.table import Points, Series, make_points
+from rollcast_core.time.steps import Step
 
 
 class Track(NamedTuple):

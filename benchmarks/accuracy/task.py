@@ -9,13 +9,13 @@ from typing import Self
 import numpy as np
 
 from benchmarks.accuracy.sets import DataSet, Track
-from forecast_core import scores
-from forecast_core.arrays import Floats
-from forecast_core.folders import checksum
-from forecast_core.gaps import fill_gaps
-from forecast_core.spec import DEFAULT_BUFFER, LEVELS, MEDIAN, Record
-from forecast_core.steps import Step
-from forecast_core.table import Series
+from rollcast_core.arrays import Floats
+from rollcast_core.bundle.folders import checksum
+from rollcast_core.forecast import scores
+from rollcast_core.preprocess.gaps import fill_gaps
+from rollcast_core.spec import DEFAULT_BUFFER, LEVELS, MEDIAN, Record
+from rollcast_core.table import Series
+from rollcast_core.time.steps import Step
 
 WINDOWS = 256
 """Of each set. Chronos-2's speed sets this limit."""

@@ -20,17 +20,17 @@ from benchmarks.speed.own_side import STORES, filled_store, own_side
 from benchmarks.speed.results import alternate, ratio, report
 from benchmarks.speed.serving import OURS, SERIES
 from benchmarks.speed.traffic import send_all
-from forecast_core.bundle import open_bundle
-from forecast_core.clock import SECOND
-from forecast_core.frames import Frames
-from forecast_core.table import Series, make_points
-from forecast_core.windows import Inputs, Windows
 from harness.servers import Rollcast
-from service.app import tune_garbage_collection
-from service.intake import Intake
-from service.metrics import Metrics
-from service.settings import Settings
-from service.state import running
+from rollcast_core.bundle.loading import open_bundle
+from rollcast_core.preprocess.frames import Frames
+from rollcast_core.preprocess.windows import Inputs, Windows
+from rollcast_core.table import Series, make_points
+from rollcast_core.time.clock import SECOND
+from rollcast_service.app import tune_garbage_collection
+from rollcast_service.ingest.validation import Intake
+from rollcast_service.metrics import Metrics
+from rollcast_service.service import running
+from rollcast_service.settings import Settings
 
 
 class Costs:
@@ -92,8 +92,8 @@ class Costs:
     def graph(self) -> None:
         import torch
 
-        from model_training.batches import TorchPredictor
-        from model_training.checkpoint import Checkpoint
+        from rollcast_training.checkpoint import Checkpoint
+        from rollcast_training.data.batches import TorchPredictor
 
         torch.set_num_threads(1)
         trained = Checkpoint.load(self._bundle.with_name("run")).trained

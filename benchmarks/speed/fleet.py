@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import orjson
 
-from forecast_core.arrays import Floats
-from forecast_core.file_options import FileOptions
-from forecast_core.spec import DEFAULT_BUFFER
 from rollcast.demo import SAMPLE
-from rollcast.reading import read_file
+from rollcast.readers import read_file
+from rollcast_core.arrays import Floats
+from rollcast_core.file_options import FileOptions
+from rollcast_core.spec import DEFAULT_BUFFER
 
 HOUR = 3600
 FIRST_HOUR = 438_288
@@ -25,9 +25,9 @@ def make_model(folder: Path, model: str = "auto", known: tuple[str, ...] = (), *
     """Trains a run and exports its bundle, unless they are there."""
     bundle = folder / "bundle"
     if not bundle.exists():
-        from model_training.config import TrainConfig
-        from model_training.training import train
-        from onnx_export.export import export
+        from rollcast_export.export import export
+        from rollcast_training.config import TrainConfig
+        from rollcast_training.fit.training import train
 
         reading = read_file(SAMPLE, _OPTIONS.model_copy(update={"known": known}))
         settings = TrainConfig.model_validate({"horizon": 24, "model": model} | config)

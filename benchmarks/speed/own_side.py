@@ -13,15 +13,15 @@ import orjson
 
 from benchmarks.speed.fleet import Fleet
 from benchmarks.speed.traffic import Request
-from forecast_core.arrays import Floats
-from forecast_core.clock import SECOND
-from forecast_core.spec import DEFAULT_BUFFER
-from forecast_core.table import make_points
 from harness.processes import wait_for
 from harness.servers import FSYNC_ALWAYS, NO_LOG, RedisServer, Rollcast
-from service.settings import Settings
-from service.stores import open_store
-from service.stores.contract import VALUE
+from rollcast_core.arrays import Floats
+from rollcast_core.spec import DEFAULT_BUFFER
+from rollcast_core.table import make_points
+from rollcast_core.time.clock import SECOND
+from rollcast_service.settings import Settings
+from rollcast_service.stores import open_store
+from rollcast_service.stores.contract import VALUE
 
 STORES = {"Redis": NO_LOG, "Redis, fsync always": FSYNC_ALWAYS, "embedded": None}
 

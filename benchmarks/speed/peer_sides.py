@@ -14,13 +14,13 @@ import orjson
 
 from benchmarks.speed.fleet import HOUR, Fleet
 from benchmarks.speed.traffic import Request
-from forecast_core.arrays import Floats
-from forecast_core.bundle import open_bundle
-from forecast_core.calendar_features import calendar_features
-from forecast_core.clock import SECOND
-from forecast_core.manifest import graph_file
 from harness.processes import free_port
 from harness.servers import RedisServer, WebServer
+from rollcast_core.arrays import Floats
+from rollcast_core.bundle.loading import open_bundle
+from rollcast_core.bundle.manifest import graph_file
+from rollcast_core.time.calendar_features import calendar_features
+from rollcast_core.time.clock import SECOND
 
 ENVIRONMENTS = Path(__file__).parents[2] / ".tools" / "speed"
 

@@ -13,8 +13,8 @@ from benchmarks.speed.own_side import STORES, OwnSide, own_side
 from benchmarks.speed.peer_sides import FORMATS, PeerServers
 from benchmarks.speed.results import alternate, ratio, report
 from benchmarks.speed.traffic import Request, closed_loop, open_loop, send_all
-from forecast_core.arrays import Floats
 from harness.servers import NO_LOG, RedisServer
+from rollcast_core.arrays import Floats
 
 SERIES = 20_000
 OURS = "Redis"

@@ -16,10 +16,10 @@ from benchmarks.speed.fleet import HOUR, Fleet, make_model
 from benchmarks.speed.own_side import OwnSide, own_side
 from benchmarks.speed.results import alternate, report
 from benchmarks.speed.traffic import Request, send_all
-from forecast_core.spec import DEFAULT_BUFFER
 from rollcast import Client
 from rollcast.demo import SAMPLE
-from service.routes.remote_write import write_request_type
+from rollcast_core.spec import DEFAULT_BUFFER
+from rollcast_service.api.routes.remote_write import write_request_type
 
 _STORES = ("Redis, fsync always", "embedded")
 _NETWORKS = ("transformer", "lstm-transformer", "transformer-bigru")

@@ -7,11 +7,11 @@ from urllib.parse import quote
 
 import orjson
 
-from forecast_core.wire import MAX_BODY_BYTES
 from rollcast.client.events import EarlierEvents
 from rollcast.client.observations import Observation, Readings, encode, from_frame, to_observations
 from rollcast.client.results import Forecast, Forecasts, RejectedPoint, RejectedPointsError, to_frame
 from rollcast.client.transport import Transport
+from rollcast_core.wire import MAX_BODY_BYTES
 
 if TYPE_CHECKING:
     import pandas as pd

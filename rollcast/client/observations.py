@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 import orjson
 
-from forecast_core.errors import RollcastError
+from rollcast_core.errors import RollcastError
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -5,8 +5,8 @@ from dataclasses import dataclass, fields
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 
-from forecast_core.errors import RollcastError
-from forecast_core.file_options import SeriesKind
+from rollcast_core.errors import RollcastError
+from rollcast_core.file_options import SeriesKind
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -8,7 +8,7 @@ from benchmarks.accuracy.hardships import after_change_of_level
 from benchmarks.accuracy.served import Served
 from benchmarks.accuracy.sets import DEVELOPMENT, DataSet, columns
 from benchmarks.accuracy.task import Task
-from forecast_core.spec import LEVELS
+from rollcast_core.spec import LEVELS
 from tests.model_training.tiny import wave_file
 
 

@@ -4,9 +4,9 @@ import subprocess
 
 import pytest
 
-from forecast_core.file_options import FileOptions
-from forecast_core.steps import Step
-from forecast_core.table import Series, SeriesTable
+from rollcast_core.file_options import FileOptions
+from rollcast_core.table import Series, SeriesTable
+from rollcast_core.time.steps import Step
 from tests.deploy.containers import ROOT
 from tests.series import daily_wave, hourly
 
@@ -27,8 +27,8 @@ def compose(program):
 
 @pytest.fixture(scope="session")
 def barely_trained():
-    from model_training.config import TrainConfig
-    from model_training.training import train
+    from rollcast_training.config import TrainConfig
+    from rollcast_training.fit.training import train
 
     table = SeriesTable({"a": Series(hourly(daily_wave(600)), {})}, Step.parse("1h"), {})
     config = TrainConfig.model_validate({"horizon": 4, "context": 48, "fit": {"max_steps": 2, "validations": 1}})

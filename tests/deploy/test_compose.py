@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from service.settings import Settings
+from rollcast_service.settings import Settings
 from tests.deploy.containers import PATH, ROOT, SCRIPTS, instructions, last
 
 FINETUNE = {"FINETUNE_MODEL": "load", "FINETUNE_USER": "1000:1000", "FINETUNE_FOLDER": "./exports"}

@@ -31,7 +31,7 @@ def test_a_time_that_cannot_be_read_stops_the_schedule():
 
 @pytest.mark.slow
 def test_composes_daily_update_puts_a_better_model_into_service(compose, serve, barely_trained, tmp_path):
-    from onnx_export.export import export
+    from rollcast_export.export import export
 
     runs, models, recent = (tmp_path / name for name in ("runs", "models", "recent"))
     barely_trained.save(runs / "load")

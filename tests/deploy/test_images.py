@@ -107,4 +107,6 @@ def test_the_gpu_image_has_onnxruntime_gpu_in_place_of_onnxruntime(build):
     assert [package for package in build.packages() if package.startswith("onnxruntime")] == [
         cpu.replace("=", "-gpu=", 1)
     ]
-    assert build.python("from forecast_core.runtime import is_installed; print(is_installed('cuda'))") == ["True"]
+    assert build.python("from rollcast_core.bundle.runtime import is_installed; print(is_installed('cuda'))") == [
+        "True"
+    ]

@@ -6,8 +6,8 @@ import kubernetes_validate
 import pytest
 import yaml
 
-from rollcast.arguments import build_parser
-from service.settings import Settings
+from rollcast.cli.arguments import build_parser
+from rollcast_service.settings import Settings
 from tests.deploy.containers import ROOT
 
 FOLDER = ROOT / "deploy" / "kubernetes"

@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from forecast_core.bundle import open_bundle
-from forecast_core.errors import RollcastError
-from forecast_core.folders import checksum
+from rollcast_core.bundle.folders import checksum
+from rollcast_core.bundle.loading import open_bundle
+from rollcast_core.errors import RollcastError
 
 pytestmark = pytest.mark.slow
 
@@ -33,7 +33,7 @@ def plant(record, pattern, content):
 
 
 def test_a_pickle_among_a_bundles_probes_is_refused_unread(barely_trained, tmp_path):
-    from onnx_export.export import export
+    from rollcast_export.export import export
 
     bundle, mark, planted = tmp_path / "bundle", tmp_path / "ran", io.BytesIO()
     export(barely_trained, bundle)

@@ -2,23 +2,23 @@ import numpy as np
 import pytest
 import torch
 
-from forecast_core import scores
-from forecast_core.file_options import FileOptions
-from forecast_core.frames import Frames
-from forecast_core.prediction import predict
-from forecast_core.spec import LEVELS, MEDIAN, ModelSpec
-from forecast_core.steps import Step
-from forecast_core.table import Series
-from model_training.batches import BatchMaker, TorchPredictor
-from model_training.config import TrainConfig
-from model_training.networks.auto import Auto
-from model_training.networks.auto_prior import WEIGHTS_FILE, Prior
-from model_training.networks.auto_survey import Survey
-from model_training.pretraining.__main__ import lesson, pretrain
-from model_training.pretraining.synthetic import Synthesiser
-from model_training.training import train
-from onnx_export.export import export
-from rollcast.reading import read_file
+from rollcast.readers import read_file
+from rollcast_core.file_options import FileOptions
+from rollcast_core.forecast import scores
+from rollcast_core.forecast.prediction import predict
+from rollcast_core.preprocess.frames import Frames
+from rollcast_core.spec import LEVELS, MEDIAN, ModelSpec
+from rollcast_core.table import Series
+from rollcast_core.time.steps import Step
+from rollcast_export.export import export
+from rollcast_training.config import TrainConfig
+from rollcast_training.data.batches import BatchMaker, TorchPredictor
+from rollcast_training.fit.training import train
+from rollcast_training.networks.auto import Auto
+from rollcast_training.networks.auto_prior import WEIGHTS_FILE, Prior
+from rollcast_training.networks.auto_survey import Survey
+from rollcast_training.pretraining.__main__ import lesson, pretrain
+from rollcast_training.pretraining.synthetic import Synthesiser
 from tests.model_training.tiny import table_of, trained, untrained
 from tests.series import daily_wave, hourly
 

@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-from forecast_core.errors import RollcastError
-from forecast_core.folders import checksum
-from model_training.backtest import Backtest
-from model_training.batches import TorchPredictor
-from model_training.checkpoint import RUN_FILE, Checkpoint
+from rollcast_core.bundle.folders import checksum
+from rollcast_core.errors import RollcastError
+from rollcast_training.checkpoint import RUN_FILE, Checkpoint
+from rollcast_training.data.batches import TorchPredictor
+from rollcast_training.evaluation.backtest import Backtest
 from tests.model_training.tiny import Marker, trained
 
 

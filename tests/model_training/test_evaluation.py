@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 
-from forecast_core import scores
-from forecast_core.file_options import FileOptions
-from forecast_core.steps import Step
-from forecast_core.table import Series, SeriesTable
-from model_training.backtest import Backtest
-from model_training.evaluation import evaluate, score
+from rollcast_core.file_options import FileOptions
+from rollcast_core.forecast import scores
+from rollcast_core.table import Series, SeriesTable
+from rollcast_core.time.steps import Step
+from rollcast_training.evaluation.backtest import Backtest
+from rollcast_training.evaluation.scores import evaluate, score
 from tests.model_training.tiny import table_of, trained, untrained
 from tests.series import daily_wave, hourly
 

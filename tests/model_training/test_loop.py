@@ -8,16 +8,16 @@ import numpy as np
 import pytest
 import torch
 
-from forecast_core.file_options import FileOptions
-from forecast_core.spec import LEVELS
-from model_training.batches import Batch
-from model_training.config import FitConfig, TrainConfig
-from model_training.history import Bookmark, History, Validation
-from model_training.learner import Learner
-from model_training.loop import fit
-from model_training.losses import loss
-from model_training.schedule import learning_rate
-from model_training.training import train
+from rollcast_core.file_options import FileOptions
+from rollcast_core.spec import LEVELS
+from rollcast_training.config import FitConfig, TrainConfig
+from rollcast_training.data.batches import Batch
+from rollcast_training.fit.history import Bookmark, History, Validation
+from rollcast_training.fit.learner import Learner
+from rollcast_training.fit.loop import fit
+from rollcast_training.fit.losses import loss
+from rollcast_training.fit.schedule import learning_rate
+from rollcast_training.fit.training import train
 from tests.model_training.tiny import NAMED, VALUE, table_of, tiny, trained, untrained
 from tests.series import daily_wave
 
@@ -170,7 +170,7 @@ def interrupted(tmp_path, monkeypatch):
 
 
 def test_an_interrupted_run_goes_on_to_the_weights_of_an_unbroken_one(interrupted, tmp_path, caplog):
-    with caplog.at_level("INFO", "model_training"):
+    with caplog.at_level("INFO", "rollcast_training"):
         resumed = train(table_of(), VALUE, interrupted, tmp_path)
     assert "Resuming the interrupted run at step 8" in caplog.text
     unbroken = train(table_of(), VALUE, interrupted)
@@ -178,7 +178,7 @@ def test_an_interrupted_run_goes_on_to_the_weights_of_an_unbroken_one(interrupte
 
 
 def test_a_run_on_other_data_or_settings_starts_afresh(interrupted, tmp_path, caplog):
-    with caplog.at_level("INFO", "model_training"):
+    with caplog.at_level("INFO", "rollcast_training"):
         train(table_of(daily_wave(400, seed=1)), VALUE, interrupted, tmp_path)
         train(table_of(), VALUE, interrupted.under({"seed": 1}), tmp_path)
     assert "Resuming" not in caplog.text
@@ -192,7 +192,7 @@ def test_a_damaged_bookmark_is_passed_over(interrupted, tmp_path, caplog):
 
 
 def test_a_run_that_diverges_midway_keeps_its_best_weights(monkeypatch):
-    monkeypatch.setattr("model_training.loop.learning_rate", lambda _, done, step: 5e-3 if done < 0.5 else 1e6)
+    monkeypatch.setattr("rollcast_training.fit.loop.learning_rate", lambda _, done, step: 5e-3 if done < 0.5 else 1e6)
     network, parts, config = untrained(fit={"max_steps": 40, "validations": 4})
     history = fit(network, parts.train, parts.validation, config)
     assert (history.ending, history.best.step) == ("diverged", 20)
@@ -216,7 +216,7 @@ def test_a_new_best_direction_accuracy_can_keep_a_run_going():
 
 @pytest.mark.parametrize(("pace", "ending"), [("steps", "out of time"), ("clock", "finished")])
 def test_the_time_budget_ends_a_run_or_sets_its_pace(pace, ending, monkeypatch, caplog):
-    monkeypatch.setattr("model_training.loop.monotonic", itertools.count().__next__)
+    monkeypatch.setattr("rollcast_training.fit.loop.monotonic", itertools.count().__next__)
     history = trained(fit={"max_steps": 500, "time_budget_seconds": 20, "pace": pace}).history
     assert history.ending == ending
     assert 15 < history.validations[-1].step <= 20

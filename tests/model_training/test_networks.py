@@ -6,15 +6,15 @@ import pywt
 import torch
 from torch import nn
 
-from forecast_core.errors import RollcastError
-from forecast_core.file_options import FileOptions
-from model_training.backtest import Backtest
-from model_training.batches import BatchMaker
-from model_training.config import NetworkConfig, TrainConfig
-from model_training.networks.encoder import Attention, Encoder, sinusoids
-from model_training.networks.lstm_transformer import DistanceBias, forget_gate
-from model_training.networks.transformer_bigru import FeatureEmbeddings
-from model_training.training import resolve
+from rollcast_core.errors import RollcastError
+from rollcast_core.file_options import FileOptions
+from rollcast_training.config import NetworkConfig, TrainConfig
+from rollcast_training.data.batches import BatchMaker
+from rollcast_training.evaluation.backtest import Backtest
+from rollcast_training.fit.training import resolve
+from rollcast_training.networks.encoder import Attention, Encoder, sinusoids
+from rollcast_training.networks.lstm_transformer import DistanceBias, forget_gate
+from rollcast_training.networks.transformer_bigru import FeatureEmbeddings
 from tests.model_training.tiny import NAMED, table_of, trained, untrained
 from tests.series import daily_wave
 

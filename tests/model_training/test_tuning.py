@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from forecast_core.errors import RollcastError
-from model_training import tuning
-from model_training.learner import Learner
+from rollcast_core.errors import RollcastError
+from rollcast_training.fit import tuning
+from rollcast_training.fit.learner import Learner
 from tests.model_training.tiny import VALUE, table_of, tiny
 from tests.series import daily_wave
 
@@ -23,7 +23,7 @@ def steps(monkeypatch):
 
     monkeypatch.setattr(Learner, "learn", counted)
     for module in ("loop", "tuning"):
-        monkeypatch.setattr(f"model_training.{module}.monotonic", taken.__len__)
+        monkeypatch.setattr(f"rollcast_training.fit.{module}.monotonic", taken.__len__)
     return taken
 
 

@@ -6,15 +6,15 @@ from datetime import datetime
 import numpy as np
 import pytest
 
-from forecast_core.clock import HOUR
-from forecast_core.errors import RollcastError
-from forecast_core.file_options import FileOptions
-from forecast_core.frames import Frames
-from forecast_core.steps import Step
-from forecast_core.table import Series, SeriesTable, category_code, make_points
-from forecast_core.windows import Windows
-from model_training.batches import BatchMaker
-from model_training.training import prepare, resolve
+from rollcast_core.errors import RollcastError
+from rollcast_core.file_options import FileOptions
+from rollcast_core.preprocess.frames import Frames
+from rollcast_core.preprocess.windows import Windows
+from rollcast_core.table import Series, SeriesTable, category_code, make_points
+from rollcast_core.time.clock import HOUR
+from rollcast_core.time.steps import Step
+from rollcast_training.data.batches import BatchMaker
+from rollcast_training.fit.training import prepare, resolve
 from tests.model_training.tiny import VALUE, table_of, tiny
 from tests.series import START, daily_wave, hourly
 
@@ -186,6 +186,6 @@ def test_a_stray_timestamp_allocates_no_giant_grid(stray):
 
 
 def test_data_past_the_size_limit_is_refused_with_a_remedy(monkeypatch):
-    monkeypatch.setattr("model_training.panel.MAX_CELLS", 500)
+    monkeypatch.setattr("rollcast_training.data.panel.MAX_CELLS", 500)
     with pytest.raises(RollcastError, match="more than 500 cells: use a longer --step"):
         parts_of(numbered())

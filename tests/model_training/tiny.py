@@ -5,12 +5,12 @@ import csv
 import numpy as np
 import tomli_w
 
-from forecast_core.file_options import FileOptions
-from forecast_core.steps import Step
-from forecast_core.table import Series, SeriesTable
-from model_training.config import TrainConfig
-from model_training.training import new_network, prepare, resolve, train
 from rollcast.cli import main
+from rollcast_core.file_options import FileOptions
+from rollcast_core.table import Series, SeriesTable
+from rollcast_core.time.steps import Step
+from rollcast_training.config import TrainConfig
+from rollcast_training.fit.training import new_network, prepare, resolve, train
 from tests.series import daily_wave, hourly
 
 NAMED = ("transformer", "lstm-transformer", "transformer-bigru")

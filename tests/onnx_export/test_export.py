@@ -10,17 +10,17 @@ import onnx
 import pytest
 from onnx import numpy_helper
 
-from forecast_core.bundle import open_bundle
-from forecast_core.errors import RollcastError
-from forecast_core.folders import checksum
-from forecast_core.manifest import MANIFEST_FILE, graph_file, probes_file, read_manifest
-from forecast_core.runtime import Graph
-from forecast_core.spec import MEDIAN
-from forecast_core.windows import Windows
-from model_training.backtest import answer
-from model_training.batches import TorchPredictor
-from onnx_export import conversion, export
-from onnx_export.parity import ParityCheck
+from rollcast_core.bundle.folders import checksum
+from rollcast_core.bundle.loading import open_bundle
+from rollcast_core.bundle.manifest import MANIFEST_FILE, graph_file, probes_file, read_manifest
+from rollcast_core.bundle.runtime import Graph
+from rollcast_core.errors import RollcastError
+from rollcast_core.preprocess.windows import Windows
+from rollcast_core.spec import MEDIAN
+from rollcast_export import conversion, export
+from rollcast_export.parity import ParityCheck
+from rollcast_training.data.batches import TorchPredictor
+from rollcast_training.evaluation.backtest import answer
 from tests.model_training.tiny import Marker, rollcast, table_of, trained
 from tests.series import daily_wave
 
@@ -192,7 +192,7 @@ def test_auto_precision_on_a_cpu_is_int8_unless_it_was_slower(bundle, speedup, s
     ("results", "served"), [({"speedup": None}, "fp16"), ({"speedup": 0.9}, "fp32"), ({"failure": "overflow"}, "fp32")]
 )
 def test_auto_precision_on_a_gpu_is_fp16_unless_it_failed_or_was_slower(bundle, monkeypatch, results, served):
-    monkeypatch.setattr("forecast_core.bundle.open_graph", lambda model, *_, **__: Graph(model))
+    monkeypatch.setattr("rollcast_core.bundle.loading.open_graph", lambda model, *_, **__: Graph(model))
     rewrite(bundle, fp16=results)
     assert open_bundle(bundle, "cuda").precision == served
 

@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 import torch
 
-from forecast_core.runtime import Graph
-from forecast_core.spec import MEDIAN
-from forecast_core.steps import Step
-from forecast_core.table import Series, SeriesTable
-from forecast_core.windows import Windows
-from model_training.batches import TorchPredictor
-from onnx_export import conversion
-from onnx_export.parity import FP32_WORST, ParityCheck
+from rollcast_core.bundle.runtime import Graph
+from rollcast_core.preprocess.windows import Windows
+from rollcast_core.spec import MEDIAN
+from rollcast_core.table import Series, SeriesTable
+from rollcast_core.time.steps import Step
+from rollcast_export import conversion
+from rollcast_export.parity import FP32_WORST, ParityCheck
+from rollcast_training.data.batches import TorchPredictor
 from tests.model_training.tiny import table_of, trained
 from tests.series import daily_wave, hourly
 

@@ -8,17 +8,17 @@ import pandas as pd
 import pytest
 import torch
 
-from forecast_core import scores
-from forecast_core.any_step import AnyStepForecaster
-from forecast_core.bundle import open_bundle
-from forecast_core.file_options import FileOptions
-from forecast_core.frames import Frames
-from forecast_core.prediction import predict
-from forecast_core.series_options import SeriesOptions
-from forecast_core.spec import LEVELS, MEDIAN
-from forecast_core.table import Series
-from model_training.batches import TorchPredictor
-from rollcast.reading import read_file
+from rollcast.readers import read_file
+from rollcast_core.bundle.loading import open_bundle
+from rollcast_core.file_options import FileOptions
+from rollcast_core.forecast import scores
+from rollcast_core.forecast.any_step import AnyStepForecaster
+from rollcast_core.forecast.prediction import predict
+from rollcast_core.preprocess.frames import Frames
+from rollcast_core.series_options import SeriesOptions
+from rollcast_core.spec import LEVELS, MEDIAN
+from rollcast_core.table import Series
+from rollcast_training.data.batches import TorchPredictor
 from tests.model_training.tiny import rollcast, table_of, wave_file
 from tests.series import HOUR, daily_wave, get, hourly, observations, push
 
@@ -53,7 +53,7 @@ def bundle(model_folder, tmp_path_factory):
 def test_the_network_says_what_the_authors_pipeline_says(model_folder, points):
     from chronos import BaseChronosPipeline
 
-    from onnx_export.pretrained import load_pretrained
+    from rollcast_export.pretrained import load_pretrained
 
     history = daily_wave(points) - 50
     checkpoint = load_pretrained(str(model_folder), table_of(daily_wave(1000)))

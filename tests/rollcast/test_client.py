@@ -15,10 +15,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from forecast_core.wire import MAX_BODY_BYTES, MAX_FORECASTS, MAX_POINTS
 from harness.servers import Rollcast
 from rollcast import Client, RejectedPointsError, RollcastError, ServiceError
 from rollcast.client import transport
+from rollcast_core.wire import MAX_BODY_BYTES, MAX_FORECASTS, MAX_POINTS
 from tests.series import HOUR, START, daily_wave, get, observations
 
 TIMES = pd.date_range("2025-01-06", periods=3, freq="D", tz="UTC")

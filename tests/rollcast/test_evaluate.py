@@ -5,8 +5,8 @@ import sys
 import numpy as np
 import pytest
 
-from forecast_core.file_options import FileOptions
-from onnx_export.export import export
+from rollcast_core.file_options import FileOptions
+from rollcast_export.export import export
 from tests.model_training.tiny import hours, rollcast, table_of, trained, wave_file, write_csv
 from tests.series import daily_wave
 

@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 from filelock import FileLock
 
-from forecast_core.errors import RollcastError
-from forecast_core.manifest import read_manifest
-from model_training.checkpoint import Checkpoint
-from onnx_export.export import export
-from rollcast.commands.finetune import LOCK_FILE
+from rollcast.cli.commands.finetune import LOCK_FILE
+from rollcast_core.bundle.manifest import read_manifest
+from rollcast_core.errors import RollcastError
+from rollcast_export.export import export
+from rollcast_training.checkpoint import Checkpoint
 from tests.model_training.tiny import hours, rollcast, table_of, trained, wave_file, write_csv
 from tests.series import daily_wave
 
@@ -111,7 +111,7 @@ def test_a_candidate_that_export_refuses_does_not_replace_the_run(run, drifted, 
     def refuse(*_):
         raise RollcastError("the FP32 graph does not match PyTorch")
 
-    monkeypatch.setattr("rollcast.commands.finetune.export", refuse)
+    monkeypatch.setattr("rollcast.cli.commands.finetune.export", refuse)
     before = contents(run)
     assert rollcast("finetune", run, drifted, "--out", run, "--publish", tmp_path / "bundle") == 2
     assert contents(run) == before

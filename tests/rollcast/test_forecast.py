@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from matplotlib.image import imread
 
-from forecast_core.manifest import MANIFEST_FILE, read_manifest
+from rollcast_core.bundle.manifest import MANIFEST_FILE, read_manifest
 from tests.model_training.tiny import config_file, hours, rollcast, wave_file, write_csv
 from tests.series import daily_wave, get, push
 

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from forecast_core.file_options import FileOptions
-from rollcast.inspection import inspect_file
+from rollcast.cli.inspection import inspect_file
+from rollcast_core.file_options import FileOptions
 
 EXPORT = """\
 Meter export

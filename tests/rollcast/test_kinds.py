@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from forecast_core.bundle import open_bundle
-from forecast_core.clock import DAY, HOUR, MINUTE
-from forecast_core.table import Series
+from rollcast_core.bundle.loading import open_bundle
+from rollcast_core.table import Series
+from rollcast_core.time.clock import DAY, HOUR, MINUTE
 from tests import feeds
 from tests.model_training.tiny import config_file, rollcast
 

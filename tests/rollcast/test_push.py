@@ -5,11 +5,11 @@ import sys
 import numpy as np
 import pytest
 
-from forecast_core.file_options import FileOptions
-from forecast_core.spec import Covariate
-from forecast_core.table import Series, category_code
 from harness.servers import Rollcast
 from rollcast.cli import main
+from rollcast_core.file_options import FileOptions
+from rollcast_core.spec import Covariate
+from rollcast_core.table import Series, category_code
 from tests.series import HOUR, START, get, hourly, iso, make_bundle
 from tests.service.test_routing import publish_baseline
 

@@ -9,10 +9,10 @@ import polars as pl
 import pytest
 import xlsxwriter
 
-from forecast_core.clock import to_micros
-from forecast_core.errors import RollcastError
-from forecast_core.file_options import FileOptions
-from rollcast.reading import ColumnNotFound, delimited, limits, read_file
+from rollcast.readers import ColumnNotFound, delimited, limits, read_file
+from rollcast_core.errors import RollcastError
+from rollcast_core.file_options import FileOptions
+from rollcast_core.time.clock import to_micros
 
 TIMES = [datetime(2024, 3, 14, 20) + timedelta(hours=n) for n in range(8)]
 LOADS = [1.5, 2.25, -3.0, 1234.5, 5.125, 6.0, 7.5, 8.0]

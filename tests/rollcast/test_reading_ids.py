@@ -6,11 +6,11 @@ from itertools import product
 
 import pytest
 
-from forecast_core.errors import RollcastError
-from forecast_core.file_options import FileOptions
-from rollcast.arguments import build_parser
-from rollcast.file_input import file_options
-from rollcast.reading import read_file
+from rollcast.cli.arguments import build_parser
+from rollcast.cli.file_input import file_options
+from rollcast.readers import read_file
+from rollcast_core.errors import RollcastError
+from rollcast_core.file_options import FileOptions
 
 START = datetime(2025, 6, 2)
 

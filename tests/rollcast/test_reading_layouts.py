@@ -5,11 +5,11 @@ from datetime import date, datetime, timedelta
 
 import pytest
 
-from forecast_core.clock import to_datetime
-from forecast_core.errors import RollcastError
-from forecast_core.file_options import FileOptions
-from rollcast.inspection import inspect_file
-from rollcast.reading import read_file
+from rollcast.cli.inspection import inspect_file
+from rollcast.readers import read_file
+from rollcast_core.errors import RollcastError
+from rollcast_core.file_options import FileOptions
+from rollcast_core.time.clock import to_datetime
 
 HOURS = [datetime(2025, 6, 2) + timedelta(hours=n) for n in range(6)]
 STAMPS = [hour.isoformat() for hour in HOURS]

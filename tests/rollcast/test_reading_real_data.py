@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from forecast_core.clock import HOUR
-from forecast_core.errors import RollcastError
-from forecast_core.file_options import FileOptions
-from rollcast.reading import read_file
+from rollcast.readers import read_file
+from rollcast_core.errors import RollcastError
+from rollcast_core.file_options import FileOptions
+from rollcast_core.time.clock import HOUR
 
 
 @pytest.mark.parametrize(

@@ -2,10 +2,10 @@ import random
 
 import pytest
 
-from forecast_core.clock import DAY, HOUR
-from forecast_core.errors import RollcastError
-from forecast_core.file_options import FileOptions
-from rollcast.reading import read_file
+from rollcast.readers import read_file
+from rollcast_core.errors import RollcastError
+from rollcast_core.file_options import FileOptions
+from rollcast_core.time.clock import DAY, HOUR
 
 DAYS = [f"2024-01-{day}" for day in range(13, 19)]
 

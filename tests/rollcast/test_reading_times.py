@@ -3,10 +3,10 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from forecast_core.clock import to_datetime
-from forecast_core.errors import RollcastError
-from forecast_core.file_options import FileOptions
-from rollcast.reading import read_file
+from rollcast.readers import read_file
+from rollcast_core.errors import RollcastError
+from rollcast_core.file_options import FileOptions
+from rollcast_core.time.clock import to_datetime
 
 BERLIN = ZoneInfo("Europe/Berlin")
 HOUR = timedelta(hours=1)

@@ -1,9 +1,9 @@
 import pytest
 
-from forecast_core.errors import RollcastError
-from forecast_core.file_options import FileOptions
-from forecast_core.table import category_code
-from rollcast.reading import read_file
+from rollcast.readers import read_file
+from rollcast_core.errors import RollcastError
+from rollcast_core.file_options import FileOptions
+from rollcast_core.table import category_code
 
 READINGS = [f"{n % 7 + 0.5}" for n in range(24)]
 

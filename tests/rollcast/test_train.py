@@ -14,9 +14,9 @@ import pytest
 from fontTools.ttLib import TTFont
 
 from harness.processes import Process, wait_for
-from model_training.checkpoint import Checkpoint
-from rollcast.arguments import build_parser
-from rollcast.run_folder import read_job
+from rollcast.cli.arguments import build_parser
+from rollcast.cli.run_folder import read_job
+from rollcast_training.checkpoint import Checkpoint
 from tests.model_training.tiny import config_file, hours, rollcast, wave_file, write_csv
 from tests.series import daily_wave
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from model_training.checkpoint import Checkpoint
+from rollcast_training.checkpoint import Checkpoint
 from tests.model_training.tiny import config_file, rollcast
 
 pytestmark = pytest.mark.slow

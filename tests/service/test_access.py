@@ -8,11 +8,11 @@ import httpx
 import psutil
 import pytest
 
-from forecast_core.errors import RollcastError
 from harness.processes import free_port, wait_for
 from harness.servers import RedisServer, Rollcast
-from service.access import Access
-from service.settings import Settings
+from rollcast_core.errors import RollcastError
+from rollcast_service.api.auth import Access
+from rollcast_service.settings import Settings
 from tests.series import daily_wave, observations, push
 
 WRITE_KEY, READ_KEY, PASSWORD = "write-7c1f0a9e", "read-52d8b6e3", "hunter-e41b77"
@@ -243,7 +243,7 @@ def test_onnx_runtimes_telemetry_is_off_before_it_loads():
         "        print(os.environ['ORT_DISABLE_TELEMETRY'], flush=True)\n"
         "        os._exit(0)\n"
         "sys.addaudithook(watch)\n"
-        "import service.server\n"
+        "import rollcast_service.server\n"
     )
     environment = os.environ | {"ORT_DISABLE_TELEMETRY": "0"}
     assert subprocess.check_output([sys.executable, "-c", script], env=environment, text=True) == "1\n"

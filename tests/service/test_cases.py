@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from forecast_core.file_options import FileOptions
-from forecast_core.table import Series, category_code
 from harness.servers import Rollcast
+from rollcast_core.file_options import FileOptions
+from rollcast_core.table import Series, category_code
 from tests.series import HOUR, START, daily_wave, get, hourly, iso, make_bundle, observations, push
 
 DAY = 24 * HOUR

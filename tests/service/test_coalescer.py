@@ -2,7 +2,7 @@
 
 import asyncio
 
-from service.coalescer import Coalescer, Linger
+from rollcast_service.engine.coalescer import Coalescer, Linger
 
 
 def batches_of(scenario, linger):

@@ -93,7 +93,7 @@ def test_a_caller_who_waits_for_a_go_ahead_gets_it(wire):
 @pytest.mark.parametrize("sent", [b"", request("/forecast/nobody"), request("/observations", [1, 2, 3])[:-2]])
 def test_an_idle_or_stalled_connection_is_closed(tmp_path, sent):
     port = free_port()
-    impatient = "import service.server as s, rollcast.cli as c; s._KEEP_ALIVE_SECONDS = 0.3; c.main()"
+    impatient = "import rollcast_service.server as s, rollcast.cli as c; s._KEEP_ALIVE_SECONDS = 0.3; c.main()"
     command = [sys.executable, "-c", impatient, "serve", "--port", port]
     with WebServer(command, tmp_path, port, "/readyz"), socket.create_connection(("127.0.0.1", port), 30) as connection:
         connection.sendall(sent)

@@ -10,11 +10,11 @@ from itertools import count, groupby
 import httpx
 import pytest
 
-from forecast_core.folders import checksum
-from forecast_core.manifest import read_manifest
-from forecast_core.publishing import publish
-from forecast_core.table import Series
 from harness.processes import wait_for
+from rollcast_core.bundle.folders import checksum
+from rollcast_core.bundle.manifest import read_manifest
+from rollcast_core.bundle.publishing import publish
+from rollcast_core.table import Series
 from tests.series import HOUR, START, daily_wave, get, hourly, make_bundle, observations, push
 from tests.service.test_routing import answered_by, publish_baseline
 

@@ -6,11 +6,11 @@ from http.client import HTTPConnection
 import cramjam
 import pytest
 
-from forecast_core.wire import MAX_BODY_BYTES, MAX_FEATURES, MAX_FORECASTS, MAX_POINTS
 from harness.processes import wait_for
 from harness.servers import Rollcast
-from service.routes.remote_write import write_request_type
-from service.settings import Settings
+from rollcast_core.wire import MAX_BODY_BYTES, MAX_FEATURES, MAX_FORECASTS, MAX_POINTS
+from rollcast_service.api.routes.remote_write import write_request_type
+from rollcast_service.settings import Settings
 from tests.series import START, get, observations, push
 
 JSON = {"Content-Type": "application/json"}

@@ -8,7 +8,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from harness.processes import wait_for
 from harness.servers import Rollcast
-from service.metrics import Metrics
+from rollcast_service.metrics import Metrics
 from tests.series import START, daily_wave, get, observations, push
 
 SERIES_ID = "customer-4711"

@@ -2,12 +2,12 @@ import subprocess
 
 import pytest
 
-from forecast_core.file_options import FileOptions
-from forecast_core.folders import checksum
-from forecast_core.manifest import Manifest
-from forecast_core.publishing import publish
-from forecast_core.spec import ModelSpec
 from harness.servers import Rollcast
+from rollcast_core.bundle.folders import checksum
+from rollcast_core.bundle.manifest import Manifest
+from rollcast_core.bundle.publishing import publish
+from rollcast_core.file_options import FileOptions
+from rollcast_core.spec import ModelSpec
 from tests.series import daily_wave, get, observations, push
 
 

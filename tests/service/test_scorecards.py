@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from forecast_core.forecast import Forecasts, Leads
-from forecast_core.steps import Step
-from service.scorecards import Scorecards
+from rollcast_core.forecast.results import Forecasts, Leads
+from rollcast_core.time.steps import Step
+from rollcast_service.engine.scoring import Scorecards
 
 STEP, SEASON, CONTEXT, HORIZON = Step.parse("1d"), 7, 30, 5
 

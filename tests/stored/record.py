@@ -12,16 +12,16 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
-from forecast_core.file_options import FileOptions
-from forecast_core.forecaster import ModelForecaster
-from forecast_core.steps import Step
-from forecast_core.table import Series, SeriesTable
 from harness.processes import wait_for
 from harness.servers import RedisServer, Rollcast
-from model_training.checkpoint import Sample
-from model_training.config import TrainConfig
-from model_training.training import train
-from onnx_export.export import export
+from rollcast_core.file_options import FileOptions
+from rollcast_core.forecast.forecaster import ModelForecaster
+from rollcast_core.table import Series, SeriesTable
+from rollcast_core.time.steps import Step
+from rollcast_export.export import export
+from rollcast_training.checkpoint import Sample
+from rollcast_training.config import TrainConfig
+from rollcast_training.fit.training import train
 from tests.series import HOUR, START, daily_wave, get, hourly, observations, push
 
 SERIES = Series(hourly(daily_wave(400)), {"heat": hourly(daily_wave(406, seed=1))})

@@ -10,12 +10,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from forecast_core.bundle import open_bundle
-from forecast_core.errors import RollcastError
 from harness.servers import Rollcast
-from model_training.batches import TorchPredictor
-from model_training.checkpoint import Checkpoint
-from onnx_export.export import export
+from rollcast_core.bundle.loading import open_bundle
+from rollcast_core.errors import RollcastError
+from rollcast_export.export import export
+from rollcast_training.checkpoint import Checkpoint
+from rollcast_training.data.batches import TorchPredictor
 from tests.series import HOUR, START, get, push
 from tests.stored.record import IDS, NETWORKS, band, what_is_served
 

@@ -1,1 +1,0 @@
-"""Makes the weights that `auto` starts from: `python -m model_training.pretraining`."""

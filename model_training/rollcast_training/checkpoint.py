@@ -1,0 +1,120 @@
+"""A run folder: the weights, and the real windows that export calibrates and checks on. Nothing is pickled."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import safetensors.numpy
+import safetensors.torch
+
+from rollcast_core.arrays import Floats
+from rollcast_core.bundle.folders import checksum, read_intact, read_record, write_atomically
+from rollcast_core.errors import RollcastError
+from rollcast_core.file_options import FileOptions
+from rollcast_core.preprocess.frames import Frames
+from rollcast_core.spec import ModelSpec, Record
+from rollcast_training.config import TrainConfig
+from rollcast_training.data.splits import Part
+from rollcast_training.networks import find_network
+from rollcast_training.networks.base import Network
+
+CHECKPOINT_FORMAT = 2
+RUN_FILE = "run.json"
+_FILE_STEMS = ("weights", "train_windows", "validation_windows")
+_CALIBRATION_WINDOWS = 512
+_PARITY_WINDOWS = 1024
+
+
+@dataclass(frozen=True)
+class Sample:
+    frames: Frames
+    future: Floats
+    deviations: Floats
+    """[B, outputs]: the standard deviation of each window's series."""
+
+    @classmethod
+    def of(cls, part: Part, most: int) -> Self:
+        part = part.thinned(most)
+        return cls(*part.cut(slice(None)), part.deviations())
+
+    def to_bytes(self) -> bytes:
+        arrays = {name: getattr(self.frames, name) for name in ("origins", "targets", "covariates")}
+        arrays |= {"future": self.future, "deviations": self.deviations}
+        return safetensors.numpy.save({name: np.ascontiguousarray(array) for name, array in arrays.items()})
+
+    @classmethod
+    def from_bytes(cls, content: bytes) -> Self:
+        arrays = safetensors.numpy.load(content)
+        frames = Frames(arrays["origins"], arrays["targets"], arrays["covariates"])
+        return cls(frames, arrays["future"], arrays["deviations"])
+
+
+@dataclass(frozen=True)
+class Trained:
+    network: Network
+    train_sample: Sample
+    validation_sample: Sample
+    seen_until: int | None = None
+    """The axis position of the newest reading that the weights were trained or chosen on."""
+
+    @classmethod
+    def of(cls, network: Network, train: Part, validation: Part) -> Self:
+        samples = Sample.of(train, _CALIBRATION_WINDOWS), Sample.of(validation, _PARITY_WINDOWS)
+        return cls(network.cpu(), *samples, validation.end)
+
+
+class _RunRecord(Record):
+    format: int = CHECKPOINT_FORMAT
+    spec: ModelSpec
+    file_options: FileOptions
+    config: TrainConfig
+    seen_until: int | None = None
+    checksums: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    spec: ModelSpec
+    file_options: FileOptions
+    config: TrainConfig
+    trained: Trained | None
+    """None where the data was too short for a network, and the baseline stands in."""
+
+    def save(self, folder: Path) -> None:
+        """Files are named by their content and the record goes last, so a crash leaves the earlier run whole."""
+        checksums = {}
+        if trained := self.trained:
+            weights = safetensors.torch.save(trained.network.state_dict())
+            contents = weights, trained.train_sample.to_bytes(), trained.validation_sample.to_bytes()
+            for stem, content in zip(_FILE_STEMS, contents, strict=True):
+                name = f"{stem}.{checksum(content)[:8]}.safetensors"
+                checksums[name] = checksum(content)
+                write_atomically(folder / name, content)
+        record = _RunRecord(
+            spec=self.spec,
+            file_options=self.file_options,
+            config=self.config,
+            seen_until=trained.seen_until if trained else None,
+            checksums=checksums,
+        )
+        write_atomically(folder / RUN_FILE, record.model_dump_json(indent=2).encode())
+        for path in folder.glob("*.safetensors"):
+            if path.name.startswith(_FILE_STEMS) and path.name not in checksums:
+                path.unlink()
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        record = read_record(folder / RUN_FILE, _RunRecord, CHECKPOINT_FORMAT, "run", "make one with `rollcast train`")
+        files = read_intact(folder, record.checksums, "copy the whole run again, or train again")
+        trained = None
+        if files:
+            network = find_network(record.config.model, record.config.task)(record.spec, record.config)
+            try:
+                weights, train, validation = files.values()
+                network.load_state_dict(safetensors.torch.load(weights))
+                samples = Sample.from_bytes(train), Sample.from_bytes(validation)
+            except (safetensors.SafetensorError, RuntimeError, ValueError, KeyError, TypeError):
+                raise RollcastError(f"the files in {folder} are not those of its model: train again") from None
+            trained = Trained(network.eval(), *samples, record.seen_until)
+        return cls(record.spec, record.file_options, record.config, trained)

@@ -1,0 +1,132 @@
+"""Splits by time. All series share the two cuts, so none is trained on another's test period."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime
+from typing import NamedTuple
+
+import numpy as np
+
+from rollcast_core.arrays import Floats, Ints
+from rollcast_core.errors import RollcastError
+from rollcast_core.preprocess.frames import Frames
+from rollcast_core.spec import ModelSpec
+from rollcast_core.time.clock import find_zone, to_micros
+from rollcast_training.config import SplitConfig
+from rollcast_training.data.panel import Panel
+
+_ENOUGH_WHOLE_WINDOWS = 32
+_USUAL_VALUES_AHEAD = 96
+_FEWEST_WINDOWS = 256
+
+
+@dataclass(frozen=True)
+class Part:
+    """Windows whose targets lie in one period. Their history may reach back before it."""
+
+    panel: Panel
+    origins: Ints
+    """Numbers of the panel's readings."""
+    end: int
+    """The period's last axis position."""
+
+    def __len__(self) -> int:
+        return len(self.origins)
+
+    def cut(self, rows: Ints | slice) -> tuple[Frames, Floats]:
+        frames, future = self.panel.cut(self.origins[rows])
+        spec = self.panel.spec
+        beyond = frames.origins[:, None] + np.arange(spec.first_lead, spec.horizon + 1) * spec.step.width > self.end
+        return frames, np.where(beyond[:, None], np.nan, future)
+
+    def batches(self, size: int = 512) -> Iterator[tuple[Frames, Floats]]:
+        return (self.cut(slice(first, first + size)) for first in range(0, len(self), size))
+
+    def for_the_network(self) -> "Part":
+        """Without the series that come too slowly for the step, which the network never serves."""
+        is_slower = np.isin(self.panel.series[self.origins], list(self.panel.slower))
+        return Part(self.panel, self.origins[~is_slower], self.end)
+
+    def deviations(self) -> Floats:
+        """[B, outputs]: the standard deviation of each window's series, up to the period's end."""
+        return self.panel.deviations(self.end)[self.panel.series[self.origins]]
+
+    def thinned(self, most: int) -> "Part":
+        """Fewer still where each has many values ahead, so that the work does not grow with the horizon."""
+        spec = self.panel.spec
+        values_ahead = (spec.horizon + 1 - spec.first_lead) * self.panel.outputs
+        return self.drawn(min(most, max(most * _USUAL_VALUES_AHEAD // values_ahead, _FEWEST_WINDOWS)))
+
+    def drawn(self, most: int) -> "Part":
+        """At most this many windows, at random: an even stride could fall on one hour of the day."""
+        if len(self) <= most:
+            return self
+        rows = np.sort(np.random.default_rng(0).choice(len(self), most, replace=False))
+        return Part(self.panel, self.origins[rows], self.end)
+
+
+class Parts(NamedTuple):
+    train: Part
+    validation: Part
+    test: Part
+
+    def of_readings(self) -> Ints:
+        """The number of the part that each of the panel's readings lies in."""
+        return np.searchsorted([part.end for part in self], self.train.panel.axis)
+
+
+def split(panel: Panel, config: SplitConfig) -> Parts:
+    """The parts to train, validate and test a network on."""
+    train, validation, test = split_every_series(panel, config)
+    return Parts(train.for_the_network(), validation.for_the_network(), test)
+
+
+def split_every_series(panel: Panel, config: SplitConfig) -> Parts:
+    axis = panel.axis
+    train_end, validation_end = _cuts(panel, config)
+    train = period(panel, int(axis.min()) - 1, train_end)
+    strided = train.origins[panel.positions[train.origins] % config.stride == 0]
+    return Parts(
+        Part(panel, strided, train_end),
+        period(panel, train_end, validation_end),
+        period(panel, validation_end, int(axis.max())),
+    )
+
+
+def period(panel: Panel, start: int, end: int) -> Part:
+    """The windows whose targets lie after `start`, up to `end`."""
+    spec, axis, width = panel.spec, panel.axis, panel.spec.step.width
+    inside = (axis + min(spec.first_lead, 1) * width > start) & (axis + spec.first_lead * width <= end)
+    inside &= panel.readings_within(1 - spec.context, 0) >= spec.min_history
+    inside &= panel.readings_within(spec.first_lead, spec.horizon) > 0
+    if spec.horizon:
+        inside &= np.append(axis[1:], axis[-1]) <= end
+    if spec.classes:
+        past = [panel.outputs + index for index, column in enumerate(spec.covariates) if not column.known_ahead]
+        inside &= ~np.isnan(panel.cells[np.array(past)[:, None], panel.positions]).all(axis=0)
+    series_ends = np.full(len(panel.series_ids), axis.min())
+    np.maximum.at(series_ends, panel.series, axis)
+    complete = inside & (axis + spec.horizon * width <= np.minimum(end, series_ends[panel.series]))
+    return Part(panel, np.flatnonzero(complete if complete.sum() >= _ENOUGH_WHOLE_WINDOWS else inside), end)
+
+
+def whole(panel: Panel) -> Part:
+    return period(panel, int(panel.axis.min()) - 1, int(panel.axis.max()))
+
+
+def just_before(moment: datetime, spec: ModelSpec) -> int:
+    """An axis position. A moment with no offset is local time."""
+    instant = to_micros(moment if moment.tzinfo else moment.replace(tzinfo=find_zone(spec.zone)))
+    return int(spec.step.to_axis(np.array([instant]), spec.zone)[0]) - 1
+
+
+def _cuts(panel: Panel, config: SplitConfig) -> list[int]:
+    """Where training and validation end."""
+    axis = panel.axis
+    if config.dates:
+        cuts = [just_before(moment, panel.spec) for moment in config.dates]
+        if not axis.min() < cuts[0] < cuts[1] < axis.max():
+            raise RollcastError("split.dates do not cut the data in three: give two dates inside it, the earlier first")
+        return cuts
+    ranks = np.maximum((np.cumsum(config.ratios[:2]) * len(axis) + 1e-6).astype(np.int64) - 1, 0)
+    return [int(cut) for cut in np.partition(axis, ranks)[ranks]]

@@ -1,0 +1,109 @@
+"""A model's forecasts over a part, made along the path that serves it. Needs no torch."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from rollcast_core.arrays import Floats, Ints
+from rollcast_core.forecast.prediction import predict
+from rollcast_core.preprocess.frames import Frames
+from rollcast_core.preprocess.gaps import fill_gaps
+from rollcast_core.preprocess.windows import Predictor, Windows
+from rollcast_core.spec import MEDIAN, ModelSpec
+from rollcast_core.table import Series
+from rollcast_core.time.clock import to_wall
+from rollcast_training.data.splits import Part
+
+_BATCH_SIZE = 128
+
+
+@dataclass(frozen=True)
+class Backtest:
+    part: Part
+    actual: Floats
+    """[B, outputs, leads]"""
+    output: Floats
+    """Quantiles in the user's units, [B, targets, Q, leads], or probabilities, [B, classes]."""
+    naive: Floats
+    """Seasonal naive, [B, targets, leads]."""
+    last: Floats
+    """The value at the origin, [B, targets, 1]."""
+
+    @classmethod
+    def of(cls, part: Part, network: Predictor | None, hidden_share: float = 0) -> Self:
+        spec, rng = part.panel.spec, np.random.default_rng(0)
+        batches = []
+        for frames, future in part.batches(_BATCH_SIZE):
+            naive, last = seasonal_naive(frames, spec), frames.targets[..., -1:].copy()
+            if hidden_share:
+                # The newest value stays: without it the forecast would have another origin.
+                for cells in (frames.targets[..., :-1], frames.covariates):
+                    cells[rng.random(cells.shape) < hidden_share] = np.nan
+            batches.append((future, answer(frames, spec, network), naive, last))
+        backtest = cls(part, *map(np.concatenate, zip(*batches, strict=True)))
+        for number, (series, own) in part.panel.slower.items():
+            rows = np.flatnonzero(backtest.series == number)
+            for some in np.array_split(rows, len(rows) // _BATCH_SIZE + 1) if len(rows) else ():
+                backtest.output[some] = _at_own_step(series, own, part.panel.axis[part.origins[some]], spec)
+        return backtest
+
+    @property
+    def spec(self) -> ModelSpec:
+        return self.part.panel.spec
+
+    @property
+    def point(self) -> Floats:
+        """The median or the likeliest class, shaped like `actual`."""
+        return self.output.argmax(axis=1)[:, None, None] * 1.0 if self.spec.classes else self.output[:, :, MEDIAN]
+
+    @property
+    def series(self) -> Ints:
+        return self.part.panel.series[self.part.origins]
+
+    def wall_times(self) -> Ints:
+        """[B, leads]: the local time that each forecast is for."""
+        spec = self.spec
+        leads = np.arange(spec.first_lead, spec.horizon + 1) * spec.step.width
+        axis = self.part.panel.axis[self.part.origins, None] + leads
+        return to_wall(spec.step.from_axis(axis, spec.zone), spec.zone)
+
+    def of_target(self, index: int) -> Self:
+        arrays = {name: getattr(self, name)[:, index : index + 1] for name in ("actual", "output", "naive", "last")}
+        return replace(self, **arrays)
+
+    def error(self) -> float:
+        return unitless_error(self.actual, self.output, self.part.deviations())
+
+
+def answer(frames: Frames, spec: ModelSpec, network: Predictor | None) -> Floats:
+    if spec.classes:
+        assert network, "no baseline stands in for a classifier"
+        return network(Windows(frames, spec).inputs).astype(np.float64)
+    return predict(frames, spec, network).quantiles
+
+
+def _at_own_step(series: Series, own: ModelSpec, origins: Ints, spec: ModelSpec) -> Floats:
+    """What the service answers for a slower series. Each of the model's leads takes the nearest of the series' own."""
+    ends = spec.step.from_axis(origins + spec.step.width // 2, spec.zone)
+    counts = series.target["time"].searchsorted(ends).tolist()
+    histories = [Series(series.target[max(count - own.context, 0) : count], series.features) for count in counts]
+    quantiles = predict(Frames.from_series(histories, own), own, None).quantiles
+    leads = np.arange(spec.first_lead, spec.horizon + 1) * spec.step.duration / own.step.duration
+    return quantiles.take(np.rint(leads).astype(np.int64) - own.first_lead, axis=3, mode="clip")
+
+
+def unitless_error(actual: Floats, output: Floats, deviations: Floats) -> float:
+    """One figure to compare models by: the MAE in each series' standard deviations, or the Brier score."""
+    if output.ndim == 2:
+        return float(((output - (actual[:, 0] == np.arange(output.shape[1]))) ** 2).sum(axis=1).mean())
+    return float(np.nanmean(np.abs(actual - output[:, :, MEDIAN]) / deviations[..., None]))
+
+
+def seasonal_naive(frames: Frames, spec: ModelSpec) -> Floats:
+    """The usual yardstick, [B, targets, leads]: the last season repeated, and nothing more."""
+    cells = frames.targets.reshape(-1, spec.context).copy()
+    fill_gaps(cells, spec.seasons)
+    season = spec.seasons[0] if spec.seasons else 1
+    leads = np.arange(spec.first_lead - 1, spec.horizon)
+    return cells[:, leads % season - season].reshape(*frames.targets.shape[:2], len(leads))

@@ -1,0 +1,1 @@
+"""Training, fine-tuning and tuning, on one loop."""

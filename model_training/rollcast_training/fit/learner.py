@@ -1,0 +1,96 @@
+"""One gradient step at a time."""
+
+import copy
+import math
+from collections import deque
+from dataclasses import replace
+from functools import partial
+from statistics import fmean
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rollcast_core.arrays import Floats
+from rollcast_core.preprocess.frames import Frames
+from rollcast_training.config import FitConfig
+from rollcast_training.data.batches import Batch, BatchMaker
+from rollcast_training.data.sensor_drift import wander
+from rollcast_training.data.splits import Part
+from rollcast_training.fit.losses import loss
+from rollcast_training.networks.base import Network
+
+_NORMS_KEPT = 100
+
+
+class Learner:
+    """A network with its optimiser and a moving average of its weights."""
+
+    def __init__(self, network: Network, train: Part, config: FitConfig) -> None:
+        self.network, self.config = network, config
+        self.average = copy.deepcopy(network).eval()
+        self.norms: deque[float] = deque(maxlen=_NORMS_KEPT)
+        self._device = next(network.parameters()).device
+        self._batches = BatchMaker(train, self._device)
+        self._drift = config.covariate_drift * wander(train) if config.covariate_drift else None
+        self._learned = [weights for weights in network.parameters() if weights.requires_grad]
+        self._optimiser = torch.optim.AdamW(self._learned, weight_decay=config.weight_decay, fused=True)
+        self._pairs = list(zip(self.average.state_dict().values(), network.state_dict().values(), strict=True))
+        has_bfloat16 = self._device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+        self._mixed = has_bfloat16 if config.mixed_precision is None else config.mixed_precision
+
+    def learn(self, rate: float, average_share: float, rng: np.random.Generator) -> float:
+        """Returns the batch's loss, or NaN for a step that was not finite, and so not applied."""
+        rows = rng.integers(len(self._batches.part), size=self.config.batch_size)
+        batch = self._with_noise(self._batches.batch(rows, partial(self._augment, rng=rng)))
+        self._optimiser.zero_grad()
+        with torch.autocast(self._device.type, torch.bfloat16, enabled=self._mixed):
+            output = self.network.train()(*batch.inputs)
+        batch_loss = loss(output.float(), batch, self.config)
+        batch_loss.backward()
+        norm = float(torch.nn.utils.clip_grad_norm_(self._learned, self.clip_norm()))
+        if not math.isfinite(norm + batch_loss.item()):
+            return math.nan
+        self.norms.append(norm)
+        self._optimiser.param_groups[0]["lr"] = rate
+        self._optimiser.step()
+        for mean, newest in self._pairs:
+            mean.copy_(mean.lerp(newest, average_share) if mean.is_floating_point() else newest)
+        return batch_loss.item()
+
+    def clip_norm(self) -> float:
+        return 1.5 * fmean(self.norms) if self.config.clipping == "adaptive" and self.norms else self.config.clip_norm
+
+    def state(self) -> dict[str, Tensor]:
+        moments = self._optimiser.state_dict()["state"]
+        return (
+            self.network.state_dict(prefix="network.")
+            | self.average.state_dict(prefix="average.")
+            | {f"moments.{index}.{name}": value for index in moments for name, value in moments[index].items()}
+            | {"norms": torch.tensor(self.norms, dtype=torch.float64)}
+        )
+
+    def restore(self, state: dict[str, Tensor]) -> None:
+        self.network.load_state_dict(under("network.", state))
+        self.average.load_state_dict(under("average.", state))
+        moments = {index: kept for index in range(len(self._learned)) if (kept := under(f"moments.{index}.", state))}
+        self._optimiser.load_state_dict(self._optimiser.state_dict() | {"state": moments})
+        self.norms.extend(state["norms"].tolist())
+
+    def _augment(self, frames: Frames, future: Floats, rng: np.random.Generator) -> None:
+        self.network.augment(frames, future, rng)
+        if self._drift is not None:
+            frames.covariates[:] += rng.normal(0, self._drift, frames.covariates.shape[:2])[..., None]
+
+    def _with_noise(self, batch: Batch) -> Batch:
+        future, noise = batch.future, self.config.label_noise
+        if not noise:
+            return batch
+        if classes := len(self.network.spec.classes):
+            drawn = torch.randint_like(future, classes)
+            return replace(batch, future=drawn.where(torch.rand_like(future) < noise, future))
+        return replace(batch, future=future + noise * torch.randn_like(future))
+
+
+def under(prefix: str, state: dict[str, Tensor]) -> dict[str, Tensor]:
+    return {name.removeprefix(prefix): value for name, value in state.items() if name.startswith(prefix)}

@@ -1,0 +1,157 @@
+"""A training run, from a table to a checkpoint and its scores."""
+
+import logging
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import torch
+
+from rollcast_core.bundle.folders import checksum
+from rollcast_core.errors import RollcastError
+from rollcast_core.file_options import FileOptions
+from rollcast_core.table import SeriesTable
+from rollcast_training.checkpoint import Checkpoint, Trained
+from rollcast_training.config import FeatureConfig, NetworkConfig, TrainConfig
+from rollcast_training.data.batches import BatchMaker, TorchPredictor
+from rollcast_training.data.panel import Panel
+from rollcast_training.data.planning import baseline_alone, fitted, plan
+from rollcast_training.data.splits import Parts, split, split_every_series
+from rollcast_training.evaluation.backtest import Backtest
+from rollcast_training.evaluation.scores import HIDDEN_SHARE, ClassScores, Scores, score
+from rollcast_training.fit.history import Bookmark, History
+from rollcast_training.fit.loop import fit
+from rollcast_training.networks import find_network
+from rollcast_training.networks.base import Network
+
+log = logging.getLogger(__name__)
+
+MIN_TRAIN_WINDOWS = 100
+_START_WINDOWS = 16_384
+_DRIFT = 2.0
+_NEAR_TIE = 0.01
+"""A share of wrong labels."""
+
+
+@dataclass(frozen=True)
+class Run:
+    checkpoint: Checkpoint
+    parts: Parts
+    history: History
+
+    @cached_property
+    def backtests(self) -> dict[str, Backtest]:
+        """By the name of the part."""
+        most = self.checkpoint.config.report.windows
+        every = split_every_series(self.parts.train.panel, self.checkpoint.config.split)
+        parts = {name: part.thinned(most) for name, part in every._asdict().items() if len(part)}
+        return {name: Backtest.of(part, self.predictor) for name, part in parts.items()}
+
+    @cached_property
+    def scores(self) -> dict[str, Scores | ClassScores]:
+        return {
+            name: score(backtest, self.parts.train.end, Backtest.of(backtest.part, self.predictor, HIDDEN_SHARE))
+            for name, backtest in self.backtests.items()
+        }
+
+    @property
+    def predictor(self) -> TorchPredictor | None:
+        return TorchPredictor(self.checkpoint.trained.network) if self.checkpoint.trained else None
+
+
+def train(table: SeriesTable, options: FileOptions, config: TrainConfig, scratch: Path | None = None) -> Run:
+    """With a `scratch` folder, the same call goes on from where an interrupted one stopped."""
+    config = resolve(config)
+    parts = prepare(table, options, config)
+    if note := parts.train.panel.note:
+        log.warning("Note: %s", note)
+    if shortfall := find_shortfall(parts):
+        if config.task == "classify":
+            raise RollcastError(f"{shortfall}: bring more rows")
+        log.warning("%s: this run is the baseline", shortfall)
+        spec = baseline_alone(parts.train.panel.spec)
+        return Run(Checkpoint(spec, options, config, None), split(Panel.build(table, spec), config.split), History())
+
+    if config.task == "classify" and config.fit.covariate_drift is None:
+        return _train_with_drift_unless_it_hurts(parts, options, config, scratch)
+    return _train(parts, options, config, scratch)
+
+
+def _train_with_drift_unless_it_hurts(
+    parts: Parts, options: FileOptions, config: TrainConfig, scratch: Path | None
+) -> Run:
+    """Drift can blur narrow classes. It wins a near tie, as validation lies too close to training to show its gain."""
+
+    def attempt(drift: float) -> tuple[Run, float]:
+        changes = {"covariate_drift": drift, "time_budget_seconds": config.fit.time_budget_seconds / 2}
+        run = _train(parts, options, config.under({"fit": changes}), scratch)
+        validation = Backtest.of(parts.validation.thinned(config.fit.validation_windows), run.predictor)
+        return run, float((validation.point != validation.actual).mean())
+
+    with_drift, error_with = attempt(_DRIFT)
+    if error_with <= _NEAR_TIE:
+        return with_drift
+    without, error_without = attempt(0)
+    return with_drift if error_with <= error_without + _NEAR_TIE else without
+
+
+def _train(parts: Parts, options: FileOptions, config: TrainConfig, scratch: Path | None) -> Run:
+    network = new_network(parts, config)
+    history = fit(network, parts.train, parts.validation, config, bookmark(scratch, parts, config) if scratch else None)
+    trained = Trained.of(network, parts.train, parts.validation)
+    return Run(Checkpoint(network.spec, options, config, trained), parts, history)
+
+
+def resolve(config: TrainConfig) -> TrainConfig:
+    """The settings over their model's preset, checked against the task."""
+    network_type, classifies = find_network(config.model, config.task), config.task == "classify"
+    if "loss" in config.fit.model_fields_set and classifies != (config.fit.loss == "cross-entropy"):
+        raise RollcastError(f"the loss {config.fit.loss} does not fit the task {config.task}: leave fit.loss out")
+    features = config.features.replacing(scaling="window")
+    if not network_type.is_configurable and (features, config.network) != (FeatureConfig(), NetworkConfig()):
+        raise RollcastError(
+            f"{config.model} has its own shape and features: leave out [network], and all of [features] but scaling, "
+            "or choose another --model"
+        )
+    config = config.over(network_type.preset)
+    return config.under({"fit": {"loss": "cross-entropy"}}) if classifies else config
+
+
+def prepare(table: SeriesTable, options: FileOptions, config: TrainConfig) -> Parts:
+    past_calendar = find_network(config.model, config.task).is_configurable
+    spec = plan(table, options, config).replacing(past_calendar=past_calendar)
+    parts = split(Panel.build(table, spec), config.split)
+    return parts if find_shortfall(parts) else fitted(parts, table, config.features)
+
+
+def find_shortfall(parts: Parts) -> str | None:
+    if len(parts.train) >= MIN_TRAIN_WINDOWS and len(parts.validation):
+        return None
+    spec = parts.train.panel.spec
+    return (
+        f"too short for a network, which takes {MIN_TRAIN_WINDOWS} training windows and 1 to validate on "
+        f"(there are {len(parts.train)} and {len(parts.validation)} "
+        f"that hold {spec.min_history} or more readings in their {spec.context} steps)"
+    )
+
+
+def new_network(parts: Parts, config: TrainConfig) -> Network:
+    device = find_device(config)
+    torch.manual_seed(config.seed)
+    network = find_network(config.model, config.task)(parts.train.panel.spec, config).to(device)
+    samples = parts.train.thinned(_START_WINDOWS), parts.validation.thinned(config.fit.validation_windows)
+    with torch.no_grad():
+        network.start_from(*(BatchMaker(part, device).all() for part in samples))
+    return network
+
+
+def bookmark(scratch: Path, parts: Parts, config: TrainConfig) -> Bookmark:
+    panel = parts.train.panel
+    settings = (panel.spec.model_dump_json() + config.model_dump_json()).encode()
+    return Bookmark(scratch, checksum(settings + panel.cells.tobytes() + panel.axis.tobytes())[:16])
+
+
+def find_device(config: TrainConfig) -> torch.device:
+    if config.device == "cuda" and not torch.cuda.is_available():
+        raise RollcastError("PyTorch finds no GPU: install its CUDA build, or use --device cpu")
+    return torch.device("cuda" if config.device != "cpu" and torch.cuda.is_available() else "cpu")

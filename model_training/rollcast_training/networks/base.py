@@ -1,0 +1,51 @@
+from collections.abc import Mapping
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+from torch import Tensor, nn
+
+from rollcast_core.arrays import Floats
+from rollcast_core.preprocess.frames import Frames
+from rollcast_core.spec import ModelSpec
+from rollcast_training.config import TrainConfig
+from rollcast_training.data.batches import Batch
+
+
+class Network(nn.Module):
+    """Takes the fields of `Inputs`, in order, and gives what a `Predictor` gives."""
+
+    quantised_modules: ClassVar[tuple[str, ...]] = ("",)
+    """The submodules whose matrix products run in INT8. The empty name is the whole network."""
+
+    quantisation: ClassVar[Literal["static", "weights"]] = "static"
+    """`weights` is the more exact, and the slower on small models. It takes in the whole network."""
+
+    preset: ClassVar[Mapping[str, Any]] = {}
+    """This model's defaults, shaped like a config file, which lies over them."""
+
+    is_configurable: ClassVar[bool] = False
+    """Whether the [network] and [features] settings shape it. Such a network gets the context's calendar too."""
+
+    def __init__(self, spec: ModelSpec, config: TrainConfig) -> None:
+        super().__init__()
+        self.spec = spec
+
+    @property
+    def is_light(self) -> bool:
+        """Whether its operations end sooner than a second thread wakes."""
+        return False
+
+    def forward(self, history: Tensor, coverage: Tensor, calendar: Tensor, covariates: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def augment(self, frames: Frames, future: Floats, rng: np.random.Generator) -> None:
+        """Alters a training batch in place, in the user's units, before it is scaled."""
+
+    def start_from(self, train: list[Batch], validation: list[Batch]) -> None:
+        """Sets whatever has a closed form, before the first gradient step."""
+
+    def calibrate(self, validation: list[Batch]) -> None:
+        """Sets the width of the intervals, after the last gradient step."""
+
+    def finetuned_modules(self) -> list[nn.Module]:
+        return [self]

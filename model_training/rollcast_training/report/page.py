@@ -1,0 +1,94 @@
+"""The report as one page that needs no other file."""
+
+import base64
+from dataclasses import dataclass
+from functools import partial
+
+import jinja2
+import tomli_w
+
+from rollcast_core.spec import Record
+from rollcast_training.evaluation.scores import ClassScores, Scores
+from rollcast_training.fit.training import Run
+from rollcast_training.report import tables
+from rollcast_training.report.page_font import east_asian_glyphs
+from rollcast_training.report.pictures import Picture, confusion_picture, target_pictures, training_pictures
+
+_SERIES_SHOWN = 25
+
+
+class Source(Record):
+    file: str
+    sha256: str
+    command: str
+    """Repeats the run."""
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    summary: str
+    pictures: list[Picture]
+    tables: dict[str, tables.Rows]
+    """By their captions."""
+
+
+def sections(run: Run) -> list[Section]:
+    scores, spec, options = run.scores, run.checkpoint.spec, run.checkpoint.file_options
+    found = []
+    if scores:
+        part, newest = list(scores.items())[-1]
+        if isinstance(newest, ClassScores):
+            summary = (
+                f"In the {part} part, {newest.accuracy:.1%} of the labels are right. "
+                f"Always naming the commonest class would get {newest.commonest_class_share:.1%}."
+            )
+            shown = {"Scores": tables.score_table(scores)}
+            found.append(Section(options.target[0], summary, [confusion_picture(newest, part)], shown))
+        for index, (name, own) in enumerate(tables.by_target(scores, spec.targets).items()):
+            shown = {"Scores, beside seasonal naive": tables.score_table(tables.beside_naive(own))}
+            if len(own[part].by_series) > 1:
+                worst = tables.series_table(own[part])[: _SERIES_SHOWN + 1]
+                shown[f"The series with the largest errors in the {part} part"] = worst
+            found.append(Section(name, _verdict(own[part], part), list(target_pictures(run, index, name, own)), shown))
+    shown = {"How the data was split": tables.parts_table(run.parts)}
+    return [*found, Section("Training", _course(run), list(training_pictures(run)), shown)]
+
+
+def render(run: Run, shown: list[Section], source: Source) -> str:
+    environment = jinja2.Environment(loader=jinja2.PackageLoader("rollcast_training.report", ""), autoescape=True)
+    environment.filters |= {"base64": lambda content: base64.b64encode(content).decode(), "text": tables.cell_text}
+    fill = partial(
+        environment.get_template("page.html").render,
+        model=run.checkpoint.config.model if run.checkpoint.trained else "baseline",
+        spec=run.checkpoint.spec,
+        series=len(run.parts.train.panel.series_ids),
+        sections=shown,
+        source=source,
+        settings=settings_text(run),
+    )
+    return fill(font=east_asian_glyphs(fill()))
+
+
+def settings_text(run: Run) -> str:
+    return tomli_w.dumps(run.checkpoint.config.model_dump(exclude_none=True))
+
+
+def _verdict(scores: Scores, part: str) -> str:
+    if scores.mae is None:
+        return f"The {part} part has no reading to score."
+    verdict = f"In the {part} part, the forecast is off by {tables.cell_text(scores.mae)} on average"
+    if naive := scores.seasonal_naive.mae:
+        change = scores.mae / naive - 1
+        verdict += f", {abs(change):.0%} {'more' if change > 0 else 'less'} than repeating the last season"
+    return f"{verdict}. Its 80% band holds {scores.coverage:.0%} of the actual values."
+
+
+def _course(run: Run) -> str:
+    if not run.checkpoint.trained:
+        return "The data is too short for a network, so this run is the baseline."
+    last = run.history.validations[-1]
+    return (
+        f"{last.step:,} steps on {len(run.parts.train):,} windows in {last.seconds:,.0f} s ({run.history.ending}). "
+        f"The weights of step {run.history.best.step:,} validated best, and were kept."
+    )

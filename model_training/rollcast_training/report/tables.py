@@ -1,0 +1,89 @@
+"""Scores as tables, for the terminal, the page and the workbook. A table's first row is its header."""
+
+from collections.abc import Mapping
+from typing import TypeAlias
+
+import numpy as np
+
+from rollcast_core.time.clock import to_datetime, to_wall
+from rollcast_training.data.splits import Parts
+from rollcast_training.evaluation.scores import HIDDEN_SHARE, ClassScores, Errors, Scores
+
+Cell: TypeAlias = str | float | None
+Rows: TypeAlias = list[list[Cell]]
+
+_LABELS = {
+    "mae": "MAE",
+    "mse": "MSE",
+    "rmse": "RMSE",
+    "mape": "MAPE, %",
+    "zeros_left_out": "zeros left out of MAPE",
+    "smape": "sMAPE, %",
+    "mase": "MASE",
+    "r2": "R²",
+    "p90_error": "90th percentile of the error",
+    "direction_accuracy": "direction accuracy",
+    "pinball": "pinball loss",
+    "coverage": "share in the 80% band",
+    "mae_with_hidden_inputs": f"MAE with {HIDDEN_SHARE:.0%} of the inputs hidden",
+    "accuracy": "accuracy",
+    "macro_f1": "macro F1",
+    "weighted_f1": "weighted F1",
+    "commonest_class_share": "share of the commonest class",
+    "accuracy_with_hidden_inputs": f"accuracy with {HIDDEN_SHARE:.0%} of the inputs hidden",
+    "windows": "windows scored",
+}
+
+
+def score_table(columns: Mapping[str, Errors | ClassScores], corner: str = "") -> Rows:
+    rows: Rows = [[label, *(getattr(one, name, None) for one in columns.values())] for name, label in _LABELS.items()]
+    return [[corner, *columns], *(row for row in rows if any(cell is not None for cell in row[1:]))]
+
+
+def beside_naive(scores: Mapping[str, Scores]) -> dict[str, Errors]:
+    return {
+        name: errors
+        for part, one in scores.items()
+        for name, errors in ((part, one), (f"{part}, naive", one.seasonal_naive))
+    }
+
+
+def by_target(scores: Mapping[str, Scores | ClassScores], targets: tuple[str, ...]) -> dict[str, dict[str, Scores]]:
+    """Empty for a classifier."""
+    forecasts = {part: one for part, one in scores.items() if isinstance(one, Scores)}
+    return {target: {part: one.by_target.get(target, one) for part, one in forecasts.items()} for target in targets}
+
+
+def confusion_table(scores: ClassScores) -> Rows:
+    rows: Rows = [[name, *counts] for name, counts in zip(scores.classes, scores.confusion, strict=True)]
+    return [["actual \\ predicted", *scores.classes], *rows]
+
+
+def series_table(scores: Scores) -> Rows:
+    """The worst first."""
+    ranked = sorted(scores.by_series.items(), key=lambda item: -item[1].model)
+    rows: Rows = [[name, mae.model, mae.seasonal_naive] for name, mae in ranked]
+    return [["series", "MAE", "seasonal naive MAE"], *rows]
+
+
+def parts_table(parts: Parts) -> Rows:
+    """The first and last reading of each part, in local time."""
+    panel, spec = parts.train.panel, parts.train.panel.spec
+    rows: Rows = [["part", "from", "to", "readings", "windows"]]
+    for number, (name, part) in enumerate(parts._asdict().items()):
+        if len(axis := panel.axis[parts.of_readings() == number]):
+            edges = to_wall(spec.step.from_axis(np.array([axis.min(), axis.max()]), spec.zone), spec.zone)
+            rows.append(
+                [name, *(f"{to_datetime(edge):%Y-%m-%d %H:%M}" for edge in edges.tolist()), len(axis), len(part)]
+            )
+    return rows
+
+
+def as_strings(rows: Rows) -> list[list[str]]:
+    return [[cell_text(cell) for cell in row] for row in rows]
+
+
+def cell_text(cell: Cell) -> str:
+    if cell is None or isinstance(cell, str):
+        return cell or ""
+    return f"{cell:,.0f}" if 1000 <= abs(cell) < 1e12 else f"{cell:.4g}"

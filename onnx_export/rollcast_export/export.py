@@ -1,0 +1,77 @@
+"""From a checkpoint to a published bundle."""
+
+import contextlib
+import io
+from pathlib import Path
+
+import numpy as np
+
+from rollcast_core.bundle.folders import checksum
+from rollcast_core.bundle.manifest import Manifest, Parity, Precision, graph_file, probes_file
+from rollcast_core.bundle.publishing import publish
+from rollcast_core.bundle.runtime import DeviceUnavailableError, Graph, open_graph
+from rollcast_core.errors import RollcastError
+from rollcast_core.preprocess.windows import Windows
+from rollcast_core.spec import ModelSpec
+from rollcast_export.conversion import serialise, to_fp16, to_fp32, to_int8
+from rollcast_export.parity import ParityCheck, micros_per_window
+from rollcast_training.checkpoint import Checkpoint, Trained
+from rollcast_training.data.batches import TorchPredictor
+
+
+def export(checkpoint: Checkpoint, folder: Path) -> Manifest:
+    spec, trained = checkpoint.spec, checkpoint.trained
+    models, parities, probes = _convert(trained, spec) if trained else ({}, {}, b"")
+    version = checksum(spec.model_dump_json().encode() + b"".join(models.values()))[:12]
+    files = {graph_file(version, precision): model for precision, model in models.items()}
+    if probes:
+        files[probes_file(version)] = probes
+    manifest = Manifest(
+        version=version,
+        network=checkpoint.config.model if trained else "baseline",
+        spec=spec,
+        file_options=checkpoint.file_options,
+        graphs=parities,
+        checksums={name: checksum(content) for name, content in files.items()},
+    )
+    publish(manifest, files, folder)
+    return manifest
+
+
+def _convert(trained: Trained, spec: ModelSpec) -> tuple[dict[Precision, bytes], dict[Precision, Parity], bytes]:
+    """The graphs that passed, every precision's results, and the probe windows."""
+    network = trained.network
+    calibration = Windows(trained.train_sample.frames, spec).inputs
+    fp32 = to_fp32(network, calibration.take(slice(3)))
+    fp16 = to_fp16(fp32)
+    int8 = to_int8(fp32, network, calibration)
+    models: dict[Precision, bytes] = {
+        "fp32": serialise(fp32),
+        "fp16": serialise(fp16),
+        "int8": serialise(int8),
+    }
+    graphs = {precision: Graph(model) for precision, model in models.items()}
+
+    check = ParityCheck(spec, TorchPredictor(network), trained.validation_sample)
+    parities = check.check(graphs)
+    if failure := parities["fp32"].failure:
+        raise RollcastError(f"the FP32 graph does not match PyTorch ({failure}), so nothing was exported")
+    if overflow := check.check_true_half(fp16):
+        parities["fp16"] = parities["fp16"].replacing(failure=overflow)
+
+    batch = check.inputs(64)
+    on_cpu = micros_per_window(graphs, batch)
+    speedups: dict[Precision, float] = {"int8": on_cpu["fp32"] / on_cpu["int8"]}
+    with contextlib.suppress(DeviceUnavailableError):
+        full, half = open_graph(models["fp32"], "cuda"), open_graph(models["fp16"], "cuda", is_half=True)
+        on_gpu = micros_per_window({"fp32": full, "fp16": half}, batch)
+        speedups["fp16"] = on_gpu["fp32"] / on_gpu["fp16"]
+    parities = {
+        precision: parity.replacing(micros_per_window=on_cpu[precision], speedup=speedups.get(precision))
+        for precision, parity in parities.items()
+    }
+
+    passed = {precision: model for precision, model in models.items() if not parities[precision].failure}
+    inputs, probes = check.inputs(12), io.BytesIO()
+    np.savez(probes, allow_pickle=False, **inputs._asdict(), **{name: graphs[name](inputs) for name in passed})
+    return passed, parities, probes.getvalue()

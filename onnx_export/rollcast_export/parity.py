@@ -1,0 +1,150 @@
+"""Checks a graph against PyTorch, from raw points to the final forecast."""
+
+import time
+from collections.abc import Mapping
+
+import numpy as np
+import onnx
+from onnx.reference import ReferenceEvaluator
+
+from rollcast_core.arrays import Floats
+from rollcast_core.bundle.manifest import MEAN_LIMITS, Parity, Precision
+from rollcast_core.errors import RollcastError
+from rollcast_core.forecast.prediction import NOT_FINITE, predict
+from rollcast_core.preprocess.frames import Frames
+from rollcast_core.preprocess.windows import Inputs, Predictor, Windows
+from rollcast_core.spec import LEVELS, ModelSpec
+from rollcast_export.cases import Cases
+from rollcast_export.conversion import feeds
+from rollcast_training.checkpoint import Sample
+from rollcast_training.evaluation.backtest import answer, unitless_error
+
+FP32_WORST = 1e-4
+_ORDINARY_SIZE = 2.0
+"""In standard deviations. Beyond it, the unit of FP32's differences grows with the numbers being rounded."""
+INT8_ERROR_CHANGE = 0.01
+_SMALL_BATCH_CASES = 96
+_TIMING_ROUNDS = 25
+_TIMING_SECONDS = 2.0
+
+
+class NotFiniteError(Exception):
+    """In service the baseline would answer such a window, and hide the fault."""
+
+
+class ParityCheck:
+    def __init__(self, spec: ModelSpec, reference: Predictor, sample: Sample) -> None:
+        self._spec, self._sample = spec, sample
+        self._case_sets = Cases.real(sample, spec), Cases.extreme(sample, spec)
+        try:
+            self._expected = [self._forecast(reference, cases, 64) for cases in self._case_sets]
+        except NotFiniteError:
+            raise RollcastError("the network's output is not finite: train again, with a lower learning_rate") from None
+        self._fp32_units = [
+            _fp32_units(cases, expected, spec) for cases, expected in zip(self._case_sets, self._expected, strict=True)
+        ]
+
+    def inputs(self, real: int) -> Inputs:
+        """An even sample of the real cases."""
+        series = self._case_sets[0].series
+        rows = np.linspace(0, len(series) - 1, real).astype(int)
+        return Windows(Frames.from_series([series[row] for row in rows], self._spec), self._spec).inputs
+
+    def check(self, graphs: Mapping[Precision, Predictor]) -> dict[Precision, Parity]:
+        parities, errors = {}, {}
+        for precision, graph in graphs.items():
+            try:
+                differences, errors[precision] = self._measure(graph, precision)
+            except NotFiniteError:
+                parities[precision] = Parity(failure="its output is not finite")
+                continue
+            mean = max(float(difference.mean()) for difference in differences)
+            worst = max(float(difference.max()) for difference in differences)
+            change = (errors[precision] - errors["fp32"]) / max(errors["fp32"], 1e-9) if "fp32" in errors else 0
+            failure = _failure(precision, mean, worst, change)
+            parities[precision] = Parity(mean=mean, worst=worst, error_change=change, failure=failure)
+        return parities
+
+    def check_true_half(self, model: onnx.ModelProto) -> str | None:
+        """ONNX Runtime's CPU provider computes FP16 graphs in float32, which hides an overflow."""
+        real, extreme = (cases.series for cases in self._case_sets)
+        frames = Frames.from_series([*real[:: len(real) // 8 + 1], *extreme[::3]], self._spec)
+        inputs = Windows(frames, self._spec).inputs
+        if self._spec.fitted_scales:  # the graph's answer to a series far outside the fitted range is never used
+            blank = np.zeros((*frames.targets.shape[:2], len(LEVELS), self._spec.horizon), np.float32)
+            refused = predict(frames, self._spec, lambda _: blank).objections
+            inputs = inputs.take([row for row in range(len(blank)) if row not in refused])
+        with np.errstate(all="ignore"):
+            tensors = ReferenceEvaluator(model).run(None, feeds(model, inputs), intermediate=True)
+        assert isinstance(tensors, dict)
+        halves = (tensor for tensor in tensors.values() if getattr(tensor, "dtype", None) == np.float16)
+        return None if all(np.isfinite(tensor).all() for tensor in halves) else "it overflows in half precision"
+
+    def _measure(self, graph: Predictor, precision: Precision) -> tuple[list[Floats], float]:
+        """The differences for each kind of case and batch size, since limits hold for each; and the error."""
+        differences = []
+        outputs = [self._forecast(graph, cases, 64) for cases in self._case_sets]
+        # The other precisions' limits bound what a user loses by them, so their unit never grows.
+        all_units = self._fp32_units if precision == "fp32" else [cases.deviations for cases in self._case_sets]
+        for cases, expected, output, unit in zip(self._case_sets, self._expected, outputs, all_units, strict=True):
+            units = unit if self._spec.classes else unit[..., None, None]
+            differences.append(np.abs(output - expected) / units)
+            rows = slice(None, None, len(cases.series) // _SMALL_BATCH_CASES + 1)
+            some = Cases(cases.series[rows], cases.deviations[rows])
+            differences += [np.abs(self._forecast(graph, some, size) - expected[rows]) / units[rows] for size in (1, 3)]
+        return differences, unitless_error(self._sample.future, outputs[0], self._sample.deviations)
+
+    def _forecast(self, network: Predictor, cases: Cases, size: int) -> Floats:
+        batches = (cases.series[first : first + size] for first in range(0, len(cases.series), size))
+        return np.concatenate([self._answer(network, Frames.from_series(batch, self._spec)) for batch in batches])
+
+    def _answer(self, network: Predictor, frames: Frames) -> Floats:
+        if self._spec.classes:
+            output = answer(frames, self._spec, network)
+            is_finite = bool(np.isfinite(output).all())
+        else:
+            output, _, objections = predict(frames, self._spec, network)
+            is_finite = NOT_FINITE not in objections.values()
+        if not is_finite:
+            raise NotFiniteError
+        return output
+
+
+def _fp32_units(cases: Cases, expected: Floats, spec: ModelSpec) -> Floats:
+    """[B, outputs]: each series' standard deviation, or more where the network works with much larger numbers.
+
+    Rounding is in proportion to those numbers: the scale that the window is divided by, and how far the forecast
+    reaches from the readings. That forecast is PyTorch's, so that a wrong graph cannot widen its own limit.
+    """
+    if spec.classes:
+        return cases.deviations
+    frames = Frames.from_series(cases.series, spec)
+    means = np.nansum(frames.targets, axis=2) / np.isfinite(frames.targets).sum(axis=2).clip(min=1)
+    reaches = np.abs(expected - means[..., None, None]).max(axis=(2, 3))
+    sizes = np.maximum(reaches, Windows(frames, spec).scale.reshape(reaches.shape))
+    units: Floats = np.maximum(cases.deviations, sizes / _ORDINARY_SIZE)
+    return units
+
+
+def _failure(precision: Precision, mean: float, worst: float, error_change: float) -> str | None:
+    if not mean <= MEAN_LIMITS[precision]:
+        return f"mean difference {mean:.2g} is above {MEAN_LIMITS[precision]:g}"
+    if precision == "fp32" and worst > FP32_WORST:
+        return f"worst difference {worst:.2g} is above {FP32_WORST:g}"
+    if precision == "int8" and error_change > INT8_ERROR_CHANGE:
+        return f"validation error is {error_change:.1%} above FP32's, and the limit is {INT8_ERROR_CHANGE:.0%}"
+    return None
+
+
+def micros_per_window(graphs: Mapping[Precision, Predictor], inputs: Inputs) -> dict[Precision, float]:
+    """Each graph's best time. They take turns, so that a busy machine slows all alike."""
+    best = dict.fromkeys(graphs, np.inf)
+    deadline = time.perf_counter() + _TIMING_SECONDS
+    for done in range(_TIMING_ROUNDS):
+        for precision, graph in graphs.items():
+            start = time.perf_counter()
+            graph(inputs)
+            best[precision] = min(best[precision], time.perf_counter() - start)
+        if done and time.perf_counter() > deadline:
+            break
+    return {precision: seconds * 1e6 / len(inputs.history) for precision, seconds in best.items()}

@@ -1,0 +1,69 @@
+import gc
+import re
+from argparse import Namespace
+from pathlib import Path
+
+from rollcast.cli.terminal import aligned
+from rollcast.demo import SAMPLE
+from rollcast.readers import read_file
+from rollcast_core.bundle.folders import require_free_or_ours
+from rollcast_core.bundle.manifest import MANIFEST_FILE, MEAN_LIMITS, Manifest, Parity
+from rollcast_core.file_options import FileOptions
+from rollcast_export.export import export
+from rollcast_training.checkpoint import Checkpoint
+
+# Narrow, so that a misspelt run folder is never looked up on the internet.
+_HUB_NAME = re.compile(r"\w[\w.-]*/[\w.-]*chronos[\w.-]*", re.IGNORECASE)
+
+
+def run(args: Namespace) -> None:
+    gc.set_threshold(100_000)  # tracing makes millions of objects, and keeps most
+    require_free_or_ours(args.out, MANIFEST_FILE, "bundle")
+    manifest = export(_load(args.source), args.out)
+    print(parity_table(manifest) if manifest.graphs else "This run is the baseline, so the bundle holds no graph.")
+    print(f"Exported version {manifest.version} to {args.out}")
+
+
+def _load(source: str) -> Checkpoint:
+    folder = Path(source)
+    is_pretrained = (folder / "config.json").is_file() if folder.exists() else _HUB_NAME.fullmatch(source)
+    if not is_pretrained:
+        return Checkpoint.load(folder)
+    from rollcast_export.pretrained import load_pretrained  # needs the zero-shot extra
+
+    return load_pretrained(source, read_file(SAMPLE, FileOptions(wide=True)).table)
+
+
+def parity_table(manifest: Manifest) -> str:
+    header = ("graph", "mean diff", "limit", "worst diff", "val. error", "µs/window", "result")
+    rows = [
+        (
+            precision,
+            _figure(parity.mean, ".1e"),
+            f"{MEAN_LIMITS[precision]:.0e}",
+            _figure(parity.worst, ".1e"),
+            _figure(parity.error_change, "+.2%"),
+            _figure(parity.micros_per_window, ".1f"),
+            _verdict(parity),
+        )
+        for precision, parity in manifest.graphs.items()
+    ]
+    legend = (
+        "Differences from PyTorch are in standard deviations of the series (for FP32, of larger numbers in a window "
+        "that has them). Times are one CPU thread's, at batch 64."
+    )
+    return f"{aligned([header, *rows])}\n{legend}"
+
+
+def _figure(number: float | None, layout: str) -> str:
+    return "-" if number is None else format(number, layout)
+
+
+def _verdict(parity: Parity) -> str:
+    if parity.failure:
+        return f"FAILED, never served: {parity.failure}"
+    if parity.speedup is None:
+        return "passed"
+    if parity.speedup <= 1:
+        return "passed, but no faster than FP32, which is served"
+    return f"passed, {parity.speedup:.1f}x as fast as FP32"

@@ -1,0 +1,109 @@
+import logging
+import sys
+from argparse import Namespace
+from collections import Counter
+from typing import TypeAlias
+
+import numpy as np
+import polars as pl
+
+from rollcast.cli.file_input import forecaster_for, load, load_for
+from rollcast.cli.spreadsheet import as_text
+from rollcast_core.bundle.folders import write_atomically
+from rollcast_core.bundle.loading import open_bundle
+from rollcast_core.errors import RollcastError
+from rollcast_core.forecast.forecaster import ModelForecaster
+from rollcast_core.forecast.results import Forecasts, timeline
+from rollcast_core.forecast.table import table_columns
+from rollcast_core.spec import ModelSpec
+from rollcast_core.table import Series
+from rollcast_core.time.steps import Step
+
+log = logging.getLogger(__name__)
+
+_BATCH_SIZE = 256
+_NOTES_SHOWN = 10
+
+_Batch: TypeAlias = tuple[list[int], Forecasts]
+"""With the numbers of its series."""
+
+
+def run(args: Namespace) -> None:
+    if args.out and args.out.exists() and args.out.samefile(args.file):
+        raise RollcastError("--out would overwrite the file being forecast: choose another name")
+    if args.plot and args.plot.suffix.lower() != ".png":
+        raise RollcastError("--plot writes a PNG: give a name that ends in .png")
+    bundle = open_bundle(args.bundle) if args.bundle else None
+    if bundle and bundle.manifest.spec.classes and args.plot:
+        raise RollcastError("a classifier gives a label, and no band to draw: leave --plot out")
+    reading = (
+        load_for(args, bundle.manifest.spec, bundle.manifest.file_options, labelled=False) if bundle else load(args)
+    )
+    options = reading.options
+    forecaster = forecaster_for(reading, bundle, args.horizon)
+
+    names, series = list(reading.table.series), list(reading.table.series.values())
+    batches = _forecast_all(forecaster, names, series)
+    table = _long_table(batches, names, forecaster.spec)
+    if not (options.id_columns or options.wide):
+        table = table.drop("series_id")
+    table.write_csv(args.out or sys.stdout.buffer)
+    if args.plot:
+        from rollcast.cli.forecast_plot import Subject, plot  # matplotlib is slow to load
+
+        found = {row: (forecasts, at) for rows, forecasts in batches for at, row in enumerate(rows)}
+        subjects = [Subject(names[row], *found[row]) for row in sorted(found)]
+        write_atomically(args.plot, plot(subjects, forecaster.spec))
+
+
+def _forecast_all(forecaster: ModelForecaster, names: list[str], series: list[Series]) -> list[_Batch]:
+    batches: list[_Batch] = []
+    notes: dict[int, tuple[str, ...]] = {}
+    for first in range(0, len(series), _BATCH_SIZE):
+        for some, outcome in forecaster.forecast(series[first : first + _BATCH_SIZE]):
+            rows = [first + row for row in some]
+            if isinstance(outcome, Forecasts):
+                batches.append((rows, outcome))
+                notes.update(zip(rows, outcome.notes, strict=True))
+            else:
+                notes.update(dict.fromkeys(rows, (f"not forecast: {outcome}",)))
+    lines = [f"{name}: {note}" for row, name in enumerate(names) for note in notes[row]]
+    if not batches:
+        raise RollcastError(lines[0])
+    methods = Counter(method for _, forecasts in batches for method in forecasts.methods)
+    kinds = Counter(kind for _, forecasts in batches for kind in forecasts.kinds)
+    log.info(
+        "Forecast %s; kind %s",
+        " and ".join(f"{count:,} series by the {method}" for method, count in methods.items()),
+        ", ".join(f"{kind} ({count:,})" if len(kinds) > 1 else kind for kind, count in kinds.most_common()),
+    )
+    for line in lines[:_NOTES_SHOWN]:
+        log.info("note: %s", line)
+    if len(lines) > _NOTES_SHOWN:
+        log.info("... and %d more notes", len(lines) - _NOTES_SHOWN)
+    return batches
+
+
+def _long_table(batches: list[_Batch], names: list[str], spec: ModelSpec) -> pl.DataFrame:
+    tables = []
+    for rows, forecasts in batches:
+        timestamps = np.array([timeline(forecasts.leads, spec.zone, at)[1:] for at in forecasts.origins.tolist()])
+        is_wanted = np.ones(timestamps.shape, dtype=bool)
+        for row, closed in forecasts.closed.items():
+            is_wanted[row, list(closed)] = False
+        for target in range(len(spec.targets) or 1):
+            columns = {"timestamp": timestamps} | table_columns(forecasts, target)
+            table = pl.DataFrame({name: column[is_wanted] for name, column in columns.items()})
+            table = table.with_columns(_as_written(pl.col("timestamp"), forecasts.leads.step, spec.zone))
+            if spec.targets[1:]:
+                table = table.select(pl.lit(spec.targets[target]).alias("target"), pl.all())
+            tables.append(table.insert_column(0, pl.Series("series_id", np.repeat(rows, is_wanted.sum(axis=1)))))
+    table = pl.concat(tables).sort("series_id", maintain_order=True)
+    return as_text(table.with_columns(series_id=pl.Series(names).gather(table["series_id"])))
+
+
+def _as_written(times: pl.Expr, step: Step, zone: str) -> pl.Expr:
+    """Days and months are local: in UTC, Berlin's January would start on 31 December."""
+    if step.unit == "micros" or zone == "UTC":
+        return times.dt.to_string("%Y-%m-%dT%H:%M:%S%.fZ")
+    return times.dt.replace_time_zone("UTC").dt.convert_time_zone(zone).dt.to_string("%Y-%m-%dT%H:%M:%S%.f%:z")

@@ -1,0 +1,7 @@
+from argparse import Namespace
+
+from rollcast_core.bundle.publishing import roll_back
+
+
+def run(args: Namespace) -> None:
+    print(f"{args.bundle} is at version {roll_back(args.bundle).version}: a running service follows within seconds")

@@ -1,0 +1,7 @@
+from argparse import Namespace
+
+from rollcast.cli.run_folder import read_job, train_into
+
+
+def run(args: Namespace) -> None:
+    train_into(args.out, args.file, *read_job(args))

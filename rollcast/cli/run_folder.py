@@ -1,0 +1,116 @@
+"""What the training commands share: their settings and file, and the folder they write."""
+
+import hashlib
+import shlex
+import shutil
+import tomllib
+from argparse import Namespace
+from dataclasses import replace
+from pathlib import Path
+
+import orjson
+
+from rollcast.cli.file_input import load
+from rollcast.cli.options import checking, given
+from rollcast.cli.terminal import aligned
+from rollcast.readers import Reading
+from rollcast_core.bundle.folders import require_free_or_ours, write_atomically
+from rollcast_core.errors import RollcastError
+from rollcast_core.file_options import FileOptions
+from rollcast_training.checkpoint import RUN_FILE
+from rollcast_training.config import TrainConfig
+from rollcast_training.fit.training import Run, resolve, train
+from rollcast_training.report import page, tables
+from rollcast_training.report.workbook import workbook
+
+SCRATCH = "unfinished"
+CONFIG_FILE = "config.toml"
+TRIALS_FILE = "trials.json"
+FINETUNE_FILE = "finetune.json"
+_PICTURES, _WORKBOOK, _PAGE, _METRICS, _SOURCE = "pictures", "report.xlsx", "report.html", "metrics.json", "source.json"
+
+
+def read_job(args: Namespace) -> tuple[Reading, TrainConfig]:
+    require_free_or_ours(args.out, SCRATCH if (args.out / SCRATCH).exists() else RUN_FILE, "run")
+    with checking("training settings"):
+        config = resolve(read_config(args))
+    reading = load(args, text_target=config.task == "classify")
+    if reading.stamps_have_offsets and not reading.options.timezone:
+        if config.holidays:
+            raise RollcastError("holidays are local days, and the file's times are UTC: name its zone with --timezone")
+        # This model learns the UTC clock, so no later --timezone may take it for a local one.
+        reading = replace(reading, options=reading.options.model_copy(update={"timezone": "UTC"}))
+    return reading, config
+
+
+def read_config(args: Namespace) -> TrainConfig:
+    """The options over the config file."""
+    try:
+        from_file = tomllib.loads(args.config.read_text("utf-8-sig")) if args.config else {}
+    except ValueError as error:
+        raise RollcastError(f"{args.config} is not valid TOML: {error}") from None
+    with checking("training settings"):
+        return TrainConfig.model_validate(from_file | given(args, TrainConfig))
+
+
+def train_into(folder: Path, file: Path, reading: Reading, config: TrainConfig) -> None:
+    run = train(reading.table, reading.options, config, folder / SCRATCH)
+    run.checkpoint.save(folder)
+    remove_report(folder)
+    _write_report(folder, file, reading, run)
+    shutil.rmtree(folder / SCRATCH, ignore_errors=True)
+
+    targets = tables.by_target(run.scores, run.checkpoint.spec.targets)
+    shown = [tables.score_table(tables.beside_naive(scores), name) for name, scores in targets.items()]
+    for rows in shown or [tables.score_table(run.scores)]:
+        print(aligned(tables.as_strings(rows)), end="\n\n")
+    print(f"Saved the {'model' if run.checkpoint.trained else 'baseline'} run to {folder}; see {folder / _PAGE}")
+    if run.history.ending == "diverged":
+        raise RollcastError(
+            f"training diverged, and the run keeps its best weights, from step {run.history.best.step}: "
+            f"set fit.learning_rate below {config.fit.learning_rate:g}, and see `rollcast inspect` for wild values"
+        )
+
+
+def remove_report(folder: Path) -> None:
+    """It describes the weights that were there before."""
+    for path in (
+        *(folder / _PICTURES).glob("*.png"),
+        *(folder / name for name in (_WORKBOOK, _PAGE, _METRICS, _SOURCE, TRIALS_FILE, FINETUNE_FILE)),
+    ):
+        path.unlink(missing_ok=True)
+
+
+def _write_report(folder: Path, file: Path, reading: Reading, run: Run) -> None:
+    settings = run.checkpoint.config.report
+    copy = folder / "input" / file.name
+    if settings.copy_input and file.resolve() != copy.resolve():
+        write_atomically(copy, file.read_bytes())
+    command = ["rollcast", "train", copy if settings.copy_input else file, *_flags(reading.options)]
+    command += ["--config", folder / CONFIG_FILE, "--out", f"{folder}-again"]
+    with file.open("rb") as content:
+        digest = hashlib.file_digest(content, "sha256").hexdigest()
+    source = page.Source(file=file.name, sha256=digest, command=shlex.join(map(str, command)))
+
+    sections = page.sections(run)
+    metrics = {part: scores.model_dump() for part, scores in run.scores.items()}
+    files = {
+        _METRICS: orjson.dumps(metrics, option=orjson.OPT_INDENT_2),
+        CONFIG_FILE: page.settings_text(run).encode(),
+        _SOURCE: source.model_dump_json(indent=2).encode(),
+        _PAGE: page.render(run, sections, source).encode(),
+    }
+    for number, section in enumerate(sections, 1):
+        files |= {f"{_PICTURES}/{number}-{one.name.replace(' ', '-')}.png": one.png for one in section.pictures}
+    if settings.workbook:
+        files[_WORKBOOK] = workbook(run, reading.table, sections)
+    for name, written in files.items():
+        write_atomically(folder / name, written)
+
+
+def _flags(options: FileOptions) -> list[str]:
+    return [
+        f"--{name.replace('_', '-')}{'' if value is True else f'={value}'}"
+        for name, values in options.model_dump(exclude_defaults=True).items()
+        for value in (values if isinstance(values, tuple) else [values])
+    ]

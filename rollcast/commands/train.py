@@ -1,7 +1,0 @@
-from argparse import Namespace
-
-from rollcast.run_folder import read_job, train_into
-
-
-def run(args: Namespace) -> None:
-    train_into(args.out, args.file, *read_job(args))

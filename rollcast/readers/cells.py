@@ -1,0 +1,128 @@
+"""A file's table as named columns of text, whatever its format was."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from difflib import get_close_matches
+from functools import cached_property
+from typing import Self
+
+import polars as pl
+
+from rollcast.readers.header import NoTableError
+from rollcast.readers.kinds import Kind, column_kind
+from rollcast.readers.names import folded
+from rollcast.readers.numbers import DecimalMark, decimal_mark_shown
+from rollcast.readers.wording import listed, quoted
+from rollcast_core.errors import RollcastError
+
+_SAMPLED_CELLS = 50_000
+_SAMPLED_ROWS = range(20, 400)
+
+
+class ColumnNotFound(RollcastError):  # noqa: N818
+    """An option names a column that the file lacks."""
+
+
+@dataclass(frozen=True)
+class Origin:
+    format: str
+    encoding: str | None = None
+    separator: str | None = None
+    sheet: str | None = None
+    header_line: int | None = None
+
+
+@dataclass(frozen=True)
+class Cells:
+    frame: pl.DataFrame
+    """Trimmed text, null where a cell is empty."""
+    lines: pl.Series
+    """Where each row is in the file, counted from 1."""
+    origin: Origin
+    value_column: str | None = None
+    """The column that the readings were gathered in, where the times ran across the header."""
+    encoding_guess: str | None = None
+    """A remark for the user, where a legacy code page was guessed."""
+
+    @classmethod
+    def of_table(cls, frame: pl.DataFrame, header: Sequence[str], first_line: int, origin: Origin) -> Self:
+        """Names the columns of trimmed text, and leaves out empty rows and columns that have no name."""
+        columns = [
+            column.alias(name)
+            for column, name, given in zip(frame, distinct_names(header), header, strict=True)
+            if given or column.null_count() < frame.height
+        ]
+        if not columns or not frame.height:
+            raise NoTableError
+        lines = pl.int_range(first_line, first_line + frame.height, dtype=pl.UInt32, eager=True)
+        cells = cls(pl.DataFrame(columns), lines, origin)
+        return cells.where(cells.frame.select(pl.any_horizontal(pl.all().is_not_null())).to_series())
+
+    def where(self, keep: pl.Series) -> Self:
+        return self if keep.all() else replace(self, frame=self.frame.filter(keep), lines=self.lines.filter(keep))
+
+    @cached_property
+    def names(self) -> list[str]:
+        return self.frame.columns
+
+    def find(self, name: str) -> str:
+        """The file's own spelling of a column that an option names."""
+        if name in self.frame:
+            return name
+        alike = [candidate for candidate in self.names if folded(candidate) == folded(name)]
+        if len(alike) == 1:
+            return alike[0]
+        close = [candidate for candidate in self.names if folded(candidate).startswith(folded(name))]
+        close = close or get_close_matches(name, self.names, n=1)
+        hint = f" (did you mean {quoted(close[0])}?)" if close else ""
+        raise ColumnNotFound(
+            f"there is no column {quoted(name)}{hint}. The columns are {listed(self.names, 60)}. "
+            "If those look garbled, name the file's --encoding"
+        )
+
+    def cite(self, columns: str | Sequence[str], row: int) -> str:
+        """The text of a row in one or more columns, and its place, for a message."""
+        texts = [self.frame[row, name] or "" for name in ([columns] if isinstance(columns, str) else columns)]
+        return f"{quoted(' '.join(texts))} on {'line' if self.origin.separator else 'row'} {self.lines[row]}"
+
+    def sample(self, name: str) -> list[str]:
+        size = min(max(_SAMPLED_CELLS // self.frame.width, _SAMPLED_ROWS.start), _SAMPLED_ROWS.stop)
+        filled = self.frame[name].drop_nulls()
+        return (filled if len(filled) <= size else filled.sample(size, seed=0)).to_list()
+
+    @cached_property
+    def kinds(self) -> dict[str, Kind]:
+        return {name: self._kind(name) for name in self.names}
+
+    def _kind(self, name: str) -> Kind:
+        kind = column_kind(self.sample(name))
+        if kind is Kind.EMPTY:
+            return column_kind(self.frame[name].drop_nulls().unique(maintain_order=True).head(100))
+        return kind
+
+    def named(self, *kinds: Kind) -> list[str]:
+        return [name for name, kind in self.kinds.items() if kind in kinds]
+
+    @cached_property
+    def decimal_mark(self) -> DecimalMark | None:
+        numbers = [text for name in self.named(Kind.NUMBER) for text in self.sample(name)]
+        return decimal_mark_shown(pl.Series(numbers, dtype=pl.String))
+
+
+def trimmed(frame: pl.DataFrame) -> pl.DataFrame:
+    text = pl.all().str.strip_chars(" \t\r\n\0\u00a0\u200b\u3000\ufeff")
+    return frame.select(pl.when(text != "").then(text).name.keep())
+
+
+def distinct_names(header: Sequence[str]) -> list[str]:
+    tidy = [" ".join(unicodedata.normalize("NFC", name).split()) for name in header]
+    # polars would take these for patterns.
+    unfit = {name for name, count in Counter(tidy).items() if count > 1 or re.fullmatch(r"\*|\^.*\$", name)}
+    names = [
+        f"column {number}" if not name else f"{name} (column {number})" if name in unfit else name
+        for number, name in enumerate(tidy, 1)
+    ]
+    return names if len(set(names)) == len(names) else distinct_names(names)

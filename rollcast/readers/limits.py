@@ -1,0 +1,30 @@
+"""How large a file may be. It is read into memory whole."""
+
+from typing import NamedTuple
+
+from rollcast_core.errors import RollcastError
+
+
+class Limit(NamedTuple):
+    most: int
+    things: str
+
+    def check(self, count: int) -> None:
+        if count > self.most:
+            raise RollcastError(
+                f"the file has more than {self.most:,} {self.things}, which is the limit: "
+                "split it, or leave out what is not needed"
+            )
+
+
+BYTES = Limit(4_000_000_000, "bytes once unpacked")
+ROWS = Limit(50_000_000, "rows")
+COLUMNS = Limit(50_000, "columns")
+CELLS = Limit(300_000_000, "cells")
+SERIES = Limit(1_000_000, "series")
+
+
+def check_shape(rows: int, columns: int) -> None:
+    ROWS.check(rows)
+    COLUMNS.check(columns)
+    CELLS.check(rows * columns)

@@ -1,0 +1,199 @@
+"""Gathers a file's timed rows into series."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from rollcast.readers.code_pages import mentioning
+from rollcast.readers.events import kind_of_rows, spanning_the_file
+from rollcast.readers.missing import SuspectCode
+from rollcast.readers.roles import UnclearTargetError, spare_columns, with_target
+from rollcast.readers.rows import Coverage, Rows, read_rows
+from rollcast.readers.values import Values, read_values
+from rollcast.readers.wording import counted, listed, quoted
+from rollcast_core.errors import RollcastError
+from rollcast_core.file_options import FileOptions, SeriesKind
+from rollcast_core.preprocess.kinds import shared_kind, shared_step
+from rollcast_core.preprocess.wild import wild_readings
+from rollcast_core.table import Points, Series, SeriesTable
+from rollcast_core.time.clock import DAY, from_wall, to_wall
+
+_MOST_SUSPECTS_SHOWN = 5
+_FEW_CODES = 5
+_MANY_REPEATS = 1 / 3
+
+
+@dataclass(frozen=True)
+class Column:
+    points: list[Points]
+    """One entry for each id of a long table, else a single one."""
+    categories: Mapping[float, str]
+    suspects: list[SuspectCode]
+    missing: int
+    conflicts: int
+
+
+@dataclass(frozen=True)
+class Reading:
+    table: SeriesTable
+    """The points as the file has them, on no grid."""
+    options: FileOptions
+    """As given, with the file's own column names and any detected target, series columns or wide layout."""
+    kind: SeriesKind
+    """That of most of the series. The options have one only where it holds for all."""
+    stamps_have_offsets: bool
+    notes: list[str]
+    coverage: Coverage
+    columns: Mapping[str, Column]
+    """The targets, then the other inputs."""
+    ignored: list[str]
+
+    @property
+    def suspects(self) -> list[SuspectCode]:
+        return [suspect for column in self.columns.values() for suspect in column.suspects]
+
+    def require_settled(self) -> None:
+        if self.suspects and not self.options.missing:
+            raise RollcastError(str(self.suspects[0]))
+        options, coverage = self.options, self.coverage
+        is_told = options.kind or options.aggregate or options.series != options.id_columns
+        if 2 * coverage.duplicates > coverage.rows and not (is_told or self.table.categories.get(options.target[0])):
+            raise RollcastError(
+                f"{coverage.duplicates:,} of {coverage.rows:,} rows repeat a time: pass --kind events and a --target "
+                "if such rows add up, or --kind level if the last one counts"
+            )
+
+    def summary(self) -> str:
+        coverage, options = self.coverage, self.options
+        uses = {
+            "Target": options.target,
+            "series": options.id_columns,
+            "features": options.feature,
+            "known ahead": options.known,
+        }
+        missing = sum(self.columns[name].missing for name in options.target)
+        lines = [
+            f"Read {counted(coverage.rows, 'row')}, {len(self.table.series):,} series, "
+            f"{coverage.first} to {coverage.last}, step {coverage.step}",
+            "; ".join(f"{use} {listed(columns, 6)}" for use, columns in uses.items() if columns),
+            f"{counted(coverage.gaps, 'gap')}, {counted(missing, 'missing value')}, "
+            f"{counted(coverage.duplicates, 'repeated time')}, {counted(coverage.dropped, 'dropped row')}",
+            *([f"Ignored columns: {listed(self.ignored, 30)}"] if self.ignored else []),
+        ]
+        return "\n".join(lines + [f"Note: {note}" for note in self.notes])
+
+
+def read_file(path: Path, options: FileOptions, *, text_target: bool = False, stand_in: bool = False) -> Reading:
+    """Reads any supported file. With `text_target`, as for a classifier, the target may be a category.
+
+    With `stand_in` the target is a feature in a missing label's place, and is read as one.
+    """
+    rows = read_rows(path, options)
+    with mentioning(rows.cells.encoding_guess):
+        return read_series(rows, text_target=text_target, stand_in=stand_in)
+
+
+def read_series(rows: Rows, *, text_target: bool = False, stand_in: bool = False) -> Reading:
+    notes = list(rows.notes)
+    options, columns = _read_targets(rows, notes, text_target=text_target, stand_in=stand_in)
+    for name in (*options.feature, *options.known):
+        columns[name] = _to_column(rows, _read_values(rows, name, notes, may_be_text=True))
+
+    series = _gather(columns, options, rows.ids)
+    if empty := [series_id for series_id, one in series.items() if not len(one.target)]:
+        if len(empty) == len(series):
+            raise RollcastError(f"column {quoted(options.target[0])} holds no readings: name another --target")
+        notes.append(f"left out {len(empty):,} series with no readings: {listed(empty)}")
+    if conflicts := sum(column.conflicts for column in columns.values()):
+        notes.append(f"repeated times replace {counted(conflicts, 'value')} with another: the last row wins")
+    if "none" not in map(str.lower, options.missing):
+        suspects = [suspect for column in columns.values() for suspect in column.suspects]
+        notes += map(str, suspects[:_MOST_SUSPECTS_SHOWN])
+
+    first_day = to_wall(rows.timeline.times.min(keepdims=True), options.zone) // DAY * DAY
+    first, last = int(from_wall(first_day, options.zone)[0]), int(rows.timeline.times.max())
+    series = {
+        series_id: Series(spanning_the_file(one.target, first, last, options.kind), one.features)
+        for series_id, one in series.items()
+        if len(one.target)
+    }
+    targets = [one.target for one in series.values()]
+    kind, coverage = options.kind or shared_kind(targets, options.aggregate), rows.coverage
+    if kind in ("state", "events") and not text_target:
+        coverage = replace(coverage, step=shared_step(targets, options.zone, kind) or coverage.step)
+    notes += _kind_notes(options, rows)
+    categories = {name: column.categories for name, column in columns.items() if column.categories}
+    ignored = spare_columns(rows.cells, rows.time_columns, options)
+    table = SeriesTable(series, coverage.step, categories)
+    return Reading(table, options, kind, rows.stamps_have_offsets, notes, coverage, columns, ignored)
+
+
+def _read_targets(
+    rows: Rows, notes: list[str], *, text_target: bool, stand_in: bool
+) -> tuple[FileOptions, dict[str, Column]]:
+    """With the options, now that they have the targets and any kind that the first one's rows show."""
+    try:
+        options = with_target(rows.cells, rows.time_columns, rows.options, notes, text_target=text_target)
+    except UnclearTargetError:
+        if rows.options.aggregate != "sum":
+            rows.require_distinct_times()
+        raise
+    columns: dict[str, Column] = {}
+    for name in options.target:
+        values = _read_values(rows, name, notes, may_be_text=text_target, is_label=text_target and not stand_in)
+        if not (columns or text_target):
+            options = options.model_copy(update={"kind": kind_of_rows(rows.timeline, values.numbers, options)})
+        column = _to_column(rows, values, add_up=options.kind == "events")
+        columns[name] = column if text_target else _without_lone_codes(column)
+    if options.kind != "events":
+        rows.require_distinct_times()
+    return options, columns
+
+
+def _kind_notes(options: FileOptions, rows: Rows) -> list[str]:
+    if options.kind == "events" and not rows.options.kind:
+        return [
+            "the rows are read as events, which add up and are zero in a step with none: "
+            "if such a step is unknown, pass --kind amount or --kind level"
+        ]
+    if not options.kind and rows.coverage.duplicates > _MANY_REPEATS * rows.coverage.rows:
+        return ["of rows that share a time only the last counts: if they add up, pass --kind events and a --target"]
+    return []
+
+
+def _read_values(rows: Rows, name: str, notes: list[str], *, may_be_text: bool, is_label: bool = False) -> Values:
+    values = read_values(rows.cells, name, rows.options.missing, notes, may_be_text=may_be_text, is_label=is_label)
+    if name in (*rows.options.feature, *rows.options.known) and np.isnan(values.numbers).all():
+        notes.append(f"column {quoted(name)} holds no values")
+    return values
+
+
+def _to_column(rows: Rows, values: Values, *, add_up: bool = False) -> Column:
+    points, conflicts = rows.timeline.points(values.numbers, len(rows.ids) if rows.ids else 1, add_up)
+    return Column(points, values.categories, list(values.suspects), int(np.isnan(values.numbers).sum()), conflicts)
+
+
+def _without_lone_codes(target: Column) -> Column:
+    """A code that comes a few times needs no question: it is set aside as any wild reading is."""
+
+    def is_set_aside(suspect: SuspectCode) -> bool:
+        code = float(suspect.code)
+        holders = (points["value"] for points in target.points if code in points["value"])
+        return suspect.count <= _FEW_CODES and all(
+            code not in np.delete(values, wild_readings(values, (), beyond_doubt=True)) for values in holders
+        )
+
+    return replace(target, suspects=[suspect for suspect in target.suspects if not is_set_aside(suspect)])
+
+
+def _gather(columns: Mapping[str, Column], options: FileOptions, ids: list[str] | None) -> dict[str, Series]:
+    if options.wide:
+        shared = {name: columns[name].points[0] for name in (*options.feature, *options.known)}
+        return {name: Series(columns[name].points[0], shared) for name in options.target}
+    target, *others = columns
+    return {
+        series_id: Series(columns[target].points[number], {name: columns[name].points[number] for name in others})
+        for number, series_id in enumerate(ids or [target])
+    }

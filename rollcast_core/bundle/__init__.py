@@ -1,0 +1,1 @@
+"""Exported models on disk: writing, opening and running them."""

@@ -1,0 +1,1 @@
+"""Runs a model or the baseline on a batch of series, and describes the result."""

@@ -1,0 +1,52 @@
+"""Forecasts with a model that has no step of its own: the baseline, or a zero-shot model."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import lru_cache
+
+from rollcast_core.errors import RollcastError
+from rollcast_core.forecast.forecaster import ModelForecaster, NotForecastableError, Outcome
+from rollcast_core.preprocess.kinds import own_step
+from rollcast_core.series_options import SeriesOptions
+from rollcast_core.spec import ModelSpec
+from rollcast_core.table import Series
+from rollcast_core.time.steps import Step
+from rollcast_core.timing import resolve_horizon
+
+
+class AnyStepForecaster:
+    """Each series is forecast at its own step, unless the options give one."""
+
+    def __init__(self, model: ModelForecaster | None, options: SeriesOptions) -> None:
+        self._model, self._options = model, options
+        self.zone = options.timezone or "UTC"
+        self.step = Step.parse(options.step) if options.step else None
+        self.at = lru_cache(maxsize=256)(self._at)
+
+    def forecast(self, batch: Sequence[Series]) -> list[Outcome]:
+        kind, aggregate = self._options.kind, self._options.aggregate
+        groups: defaultdict[Step | None, list[int]] = defaultdict(list)
+        for row, series in enumerate(batch):
+            groups[self.step or own_step(series.target, self.zone, kind, aggregate)].append(row)
+        outcomes: list[Outcome] = []
+        for step, rows in groups.items():
+            try:
+                forecaster = self.at(step)
+            except RollcastError as error:
+                outcomes.append((rows, NotForecastableError(str(error))))
+            else:
+                for some, outcome in forecaster.forecast([batch[row] for row in rows]):
+                    outcomes.append(([rows[at] for at in some], outcome))
+        return outcomes
+
+    def _at(self, step: Step | None) -> ModelForecaster:
+        if step is None:
+            raise RollcastError("it takes two values to tell the series' step: send another, or set --step")
+        horizon = resolve_horizon(self._options.horizon, step)
+        here = self._options.spec_fields | {"step": step, "zone": self.zone}
+        if self._model is None:
+            return ModelForecaster(ModelSpec.model_validate(here | {"horizon": horizon}), None)
+        reach = self._model.spec.horizon
+        if horizon > reach and self._options.horizon is not None:
+            raise RollcastError(f"a horizon of {horizon} steps of {step} is beyond the model's reach of {reach}")
+        return ModelForecaster(self._model.spec.replacing(**here, horizon=min(horizon, reach)), self._model.network)

@@ -1,0 +1,129 @@
+"""Takes a plain course out of a window, so that it goes on whatever model forecasts the rest.
+
+A course is the present slope of a series that moves one way but for jumps, as a disk or a leak does, or the
+sawtooth of one that is emptied on a schedule.
+"""
+
+from dataclasses import dataclass
+from statistics import NormalDist
+
+import numpy as np
+
+from rollcast_core.arrays import Floats, Ints, Mask
+from rollcast_core.preprocess.changes import Changes, count_by_row, count_large_changes
+from rollcast_core.preprocess.trends import FEWEST_STEPS, fit_trends, moves_one_way, padded
+from rollcast_core.spec import LEVELS, MEDIAN, ModelSpec
+from rollcast_core.time.schedules import reset_period
+
+_JUMP = 6.0
+"""Times the change that one step in ten exceeds."""
+_BURSTS = 4
+"""So many jumps one way are how the series moves."""
+_NORMAL_QUANTILES = np.array([NormalDist().inv_cdf(level) for level in LEVELS])
+
+
+@dataclass(frozen=True)
+class Courses:
+    rows: Ints
+    ahead: Floats
+    """[rows, horizon]: what was taken out, continued."""
+    doubt: Floats
+    """[rows, horizon]: its standard error."""
+
+    def add_to(self, quantiles: Floats) -> None:
+        """Puts the courses back into [all rows, Q, leads] ordered quantiles, whose leads end at the horizon."""
+        own, leads = quantiles[self.rows], quantiles.shape[2]
+        median = own[:, MEDIAN, None]
+        spread = np.hypot(own - median, _NORMAL_QUANTILES[:, None] * self.doubt[:, None, -leads:])
+        quantiles[self.rows] = median + self.ahead[:, None, -leads:] + np.sign(_NORMAL_QUANTILES)[:, None] * spread
+
+
+def take_out_courses(cells: Floats, changes: Changes, steps: Ints, may_trend: Mask, spec: ModelSpec) -> Courses | None:
+    """Changes filled [rows, context] windows in place. Only the newest `steps` of each are real."""
+    if spec.context < FEWEST_STEPS:
+        return None
+    may_trend = may_trend & (steps >= FEWEST_STEPS)
+    is_long = steps >= 2 * FEWEST_STEPS  # a shorter history is left to the model, unless it has jumped
+    is_one_way = moves_one_way(cells, changes.highest - changes.lowest)
+    is_trending, joined = may_trend & is_long & is_one_way, cells
+    found: list[Courses] = []
+    if len(rows := _uneven_rows(cells, changes, steps, may_trend)):
+        joined = cells.copy()
+        joined[rows], jumps = _without_jumps(cells[rows], steps[rows])
+        jump_counts = count_by_row(jumps)
+        is_trending[rows] = moves_one_way(joined[rows], np.ptp(joined[rows], axis=1))
+        is_trending[rows] &= is_long[rows] | (jump_counts > 0)
+        for at in (jump_counts > 1).nonzero()[0].tolist():
+            row = rows[at]
+            rises, falls = _rises_and_falls(cells[row, -steps[row] :], jumps[at, 1 - steps[row] :])
+            period = reset_period(rises, steps[row], spec.step) or reset_period(falls, steps[row], spec.step)
+            # Without their edges, the tops of a square wave would pass for a trend.
+            if period or (min(len(rises), len(falls)) >= _BURSTS - 1 and not is_one_way[row]):
+                is_trending[row] = False
+            if period and all(season % period for season in spec.seasons[:2]):  # else every model sees it as it is
+                ahead = np.resize(_take_out_sawtooth(cells[row], period, steps[row]), (1, spec.horizon))
+                found.append(Courses(rows[[at]], ahead, np.zeros_like(ahead)))
+    found += _take_out_trends(cells, joined, is_trending.nonzero()[0], steps, spec)
+    if not found:
+        return None
+    return Courses(*map(np.concatenate, zip(*((one.rows, one.ahead, one.doubt) for one in found), strict=True)))
+
+
+def _uneven_rows(cells: Floats, changes: Changes, steps: Ints, may_trend: Mask) -> Ints:
+    """Those that are padded, or may hold a jump."""
+    context = cells.shape[1]
+    is_uneven = may_trend & (steps < context)
+    if len(rows := (may_trend & (changes.large <= context // 10)).nonzero()[0]):
+        is_uneven[rows] |= count_large_changes(cells[rows], _JUMP) <= context // 10
+    return np.flatnonzero(is_uneven)
+
+
+def _rises_and_falls(cells: Floats, jumps: Mask) -> tuple[Ints, Ints]:
+    """The steps that one series has jumped up to, and down to."""
+    after = jumps.nonzero()[0] + 1
+    is_rise = cells[after] > cells[after - 1]
+    return after[is_rise], after[~is_rise]
+
+
+def _take_out_trends(cells: Floats, joined: Floats, rows: Ints, steps: Ints, spec: ModelSpec) -> list[Courses]:
+    """Of these rows, where the same windows `joined` over their jumps have one."""
+    found = []
+    for length in set(steps[rows].tolist()):
+        group, leads = rows[steps[rows] == length], np.arange(1, spec.horizon + 1)
+        is_found, slope, error, rest = fit_trends(joined[group, -length:], spec.context, spec.seasons)
+        if is_found.any():
+            cells[group[is_found]] = rest[is_found]
+            found.append(Courses(group[is_found], slope[is_found, None] * leads, error[is_found, None] * leads))
+    return found
+
+
+def _without_jumps(cells: Floats, steps: Ints) -> tuple[Floats, Mask]:
+    """The windows as if each jump had always been there, level over their padding; and where the jumps were."""
+    is_real = np.arange(cells.shape[1] - 1, 0, -1) < steps[:, None]
+    changes = np.diff(cells) * is_real
+    sizes = np.abs(changes)
+    large = np.sort(sizes)[np.arange(len(sizes)), -1 - (steps - 1) // 10]
+    is_jump = sizes > _JUMP * large[:, None]
+    # One that is much like an ordinary change beside it is part of a steep stretch.
+    ordinary = np.pad(np.where(is_jump, 0, changes), ((0, 0), (1, 1))) * 2
+    is_jump &= np.maximum(ordinary[:, :-2] * changes, ordinary[:, 2:] * changes) < changes**2
+    drift = np.where(is_jump, 0, changes).sum(axis=1)
+    for sign in (1, -1):
+        is_along = is_jump & (sign * changes > 0)
+        along = is_along.sum(axis=1)
+        is_undone = sign * drift < -0.3 * (sizes * is_along).sum(axis=1)
+        are_bursts = (along >= _BURSTS) & (4 * along >= 3 * is_jump.sum(axis=1)) & ~is_undone
+        is_jump &= ~(is_along & are_bursts[:, None])
+    usual = (changes * ~is_jump).sum(axis=1) / np.maximum((is_real & ~is_jump).sum(axis=1), 1)
+    joined = np.repeat(cells[:, -1:], cells.shape[1], axis=1)
+    joined[:, :-1] -= np.where(is_jump, usual[:, None], changes)[:, ::-1].cumsum(axis=1)[:, ::-1]
+    return joined, is_jump
+
+
+def _take_out_sawtooth(cells: Floats, period: int, steps: int) -> Floats:
+    """Returns the cycle that comes next."""
+    cycles = np.median(cells[-(min(steps // period, 3) * period) :].reshape(-1, period), axis=0)
+    tooth: Floats = cycles - cycles.mean()
+    rest = cells[-steps:] - tooth[np.arange(-steps, 0) % period]
+    cells[:] = padded(rest[None], len(cells), ())[0]
+    return tooth

@@ -1,0 +1,54 @@
+"""What a user says about some series: on the command line, or in a route."""
+
+from typing import Self
+
+from pydantic import ConfigDict, FiniteFloat, model_validator
+
+from rollcast_core.errors import RollcastError
+from rollcast_core.file_options import Aggregate, SeriesKind
+from rollcast_core.spec import Record
+from rollcast_core.time.clock import find_zone
+from rollcast_core.time.steps import Step
+from rollcast_core.timing import resolve_horizon
+
+
+class SeriesOptions(Record):
+    """An empty field is left to the model, or to the series' points."""
+
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    step: str | None = None
+    horizon: str | None = None
+    aggregate: Aggregate | None = None
+    kind: SeriesKind | None = None
+    timezone: str | None = None
+    min: FiniteFloat | None = None
+    max: FiniteFloat | None = None
+
+    @property
+    def spec_fields(self) -> dict[str, object]:
+        """Those of a `ModelSpec` that these set as they are."""
+        fields = {"aggregate": self.aggregate, "kind": self.kind, "lowest": self.min, "highest": self.max}
+        return {name: value for name, value in fields.items() if value is not None}
+
+    def over(self, defaults: "SeriesOptions") -> "SeriesOptions":
+        inherited = defaults.model_dump(exclude={"aggregate"} if self.kind else set())  # it was chosen for another kind
+        own = self.model_dump(exclude_none=True)
+        try:
+            return SeriesOptions(**inherited | own)
+        except RollcastError:  # the default horizon, such as 4h, does not suit this step, such as 1mo
+            return SeriesOptions(**inherited | {"horizon": None} | own)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.timezone:
+            find_zone(self.timezone)
+        if self.step:
+            resolve_horizon(self.horizon, Step.parse(self.step))
+        elif self.horizon and self.horizon.strip().lstrip("-").isdigit():
+            resolve_horizon(self.horizon, Step.parse("1h"))
+        elif self.horizon:
+            Step.parse(self.horizon)
+        if self.min is not None and self.max is not None and self.min > self.max:
+            raise RollcastError(f"min ({self.min:g}) is above max ({self.max:g})")
+        return self

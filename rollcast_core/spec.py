@@ -1,0 +1,112 @@
+"""What a model reads and predicts: all that is needed to turn raw points into its inputs."""
+
+from functools import cached_property
+from typing import Annotated, Self
+
+from pydantic import BaseModel, ConfigDict, PlainSerializer, PlainValidator
+
+from rollcast_core.file_options import Aggregate, SeriesKind
+from rollcast_core.time.steps import Step
+
+LEVELS = (0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95)
+"""The quantiles of every forecast."""
+MEDIAN = LEVELS.index(0.5)
+DEFAULT_BUFFER = 500
+MAX_BUFFER = 50_000
+MAX_HORIZON = 2_000
+
+StepField = Annotated[
+    Step,
+    PlainValidator(lambda step: step if isinstance(step, Step) else Step.parse(step), json_schema_input_type=str),
+    PlainSerializer(str, return_type=str),
+]
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    def replacing(self, **changes: object) -> Self:
+        """A validated copy. `model_copy` would carry cached properties over."""
+        return type(self)(**{name: getattr(self, name) for name in type(self).model_fields} | changes)
+
+
+class Covariate(Record):
+    name: str
+    known_ahead: bool = False
+    mean: float = 0.0
+    deviation: float = 1.0
+    categories: tuple[str, ...] = ()
+    """One input channel each. Empty for a numeric column."""
+
+    @property
+    def channels(self) -> int:
+        return len(self.categories) or 1
+
+
+class FittedScale(Record):
+    """A target's scaling, where it is fitted on the training part and not on each window."""
+
+    level: float
+    scale: float
+    lowest: float
+    highest: float
+    """The range of the training part."""
+
+
+class ModelSpec(Record):
+    step: StepField
+    any_step: bool = False
+    """A zero-shot model. It takes its step and zone from where it runs, and `horizon` is the most it can reach."""
+    zone: str = "UTC"
+    aggregate: Aggregate | None = None
+    kind: SeriesKind | None = None
+    """None to tell each series' kind from its points."""
+    lowest: float | None = None
+    highest: float | None = None
+    """Bounds on the first target's forecast."""
+    context: int = DEFAULT_BUFFER
+    horizon: int
+    min_history: int = 1
+    """With fewer readings than this in the window, the baseline answers."""
+    points_per_step: float = 1.0
+    """Above 1 where training aggregated finer points."""
+    targets: tuple[str, ...] = ("value",)
+    """The first arrives as `value`, the others among the features. A classifier has none."""
+    fitted_scales: tuple[FittedScale, ...] = ()
+    """One for each target, or none to scale each window by itself."""
+    last_step_only: bool = False
+    classes: tuple[str, ...] = ()
+    past_calendar: bool = False
+    """Whether the calendar input covers the context too."""
+    covariates: tuple[Covariate, ...] = ()
+    holidays: str | None = None
+
+    @cached_property
+    def baseline(self) -> "ModelSpec":
+        """The spec under which the baseline stands in for this model."""
+        shared = {"step", "zone", "aggregate", "kind", "lowest", "highest", "context", "horizon", "targets"}
+        return ModelSpec(**{name: getattr(self, name) for name in shared})
+
+    @property
+    def first_lead(self) -> int:
+        return self.horizon if self.last_step_only or self.classes else 1
+
+    @cached_property
+    def feature_names(self) -> tuple[str, ...]:
+        return (*self.targets[1:], *(covariate.name for covariate in self.covariates))
+
+    @cached_property
+    def seasons(self) -> tuple[int, ...]:
+        return tuple(season for season in self.step.seasons if season < self.context)
+
+    @cached_property
+    def known_channels(self) -> tuple[bool, ...]:
+        """For each covariate channel, whether it extends over the horizon. Holidays come last."""
+        channels = [column.known_ahead for column in self.covariates for _ in range(column.channels)]
+        return (*channels, *[True] * bool(self.holidays))
+
+    @property
+    def buffer_points(self) -> int:
+        """The raw points it takes to fill the context."""
+        steps = self.context + (self.points_per_step > 1)
+        return min(round(steps * self.points_per_step), MAX_BUFFER)

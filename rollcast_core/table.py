@@ -1,0 +1,48 @@
+"""Raw points, as a file or a store hands them over."""
+
+import hashlib
+import unicodedata
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from rollcast_core.time.steps import Step
+
+POINT = np.dtype([("time", "<i8"), ("value", "<f8")])
+
+Points: TypeAlias = NDArray[np.void]
+"""One column of one series: `POINT` records with ascending, distinct UTC times. NaN is a missing reading."""
+
+NO_POINTS: Points = np.empty(0, POINT)
+LARGEST_NUMBER = 1e100
+MAX_ID_BYTES = 512
+
+
+def make_points(times: ArrayLike, values: ArrayLike) -> Points:
+    points = np.empty(np.shape(times), POINT)
+    points["time"], points["value"] = times, values
+    return points
+
+
+def category_code(text: str) -> float:
+    """A category as a number, the same on every machine. Codes lie above `LARGEST_NUMBER`."""
+    digest = hashlib.blake2b(unicodedata.normalize("NFC", text.strip()).encode(), digest_size=6).digest()
+    return float(2**48 + int.from_bytes(digest, "little")) * 2.0**300
+
+
+@dataclass(slots=True)
+class Series:
+    target: Points
+    features: Mapping[str, Points] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class SeriesTable:
+    series: Mapping[str, Series]
+    step: Step
+    """The step the points come at, before any `--step`."""
+    categories: Mapping[str, Mapping[float, str]] = field(default_factory=dict)
+    """For each text column, the text behind each code."""

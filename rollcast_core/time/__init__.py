@@ -1,0 +1,1 @@
+"""Instants, steps and calendars."""

@@ -1,0 +1,99 @@
+"""Instants and wall-clock readings, both as int64 microseconds since 1970."""
+
+import time
+from bisect import bisect_left
+from datetime import UTC, datetime, timedelta
+from functools import cache
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+import numpy as np
+
+from rollcast_core.arrays import Ints
+from rollcast_core.errors import RollcastError
+
+SECOND = 1_000_000
+MINUTE = 60 * SECOND
+HOUR = 60 * MINUTE
+DAY = 24 * HOUR
+WEEK = 7 * DAY
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MICROSECOND = timedelta(microseconds=1)
+
+
+def now() -> int:
+    return time.time_ns() // 1000
+
+
+def to_micros(moment: datetime) -> int:
+    return (moment - _EPOCH) // _MICROSECOND
+
+
+def to_datetime(instant: int) -> datetime:
+    return _EPOCH + timedelta(microseconds=instant)
+
+
+def to_iso(instant: int) -> str:
+    return to_datetime(instant).isoformat().replace("+00:00", "Z")
+
+
+# Redis scripts hold times as doubles, which count microseconds exactly only within this range.
+EARLIEST = to_micros(datetime(1700, 1, 1, tzinfo=UTC))
+LATEST = to_micros(datetime(2250, 1, 1, tzinfo=UTC))
+
+
+def find_zone(name: str) -> ZoneInfo:
+    try:
+        return ZoneInfo(name)
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        raise RollcastError(f"unknown time zone {name!r}: use an IANA name such as Europe/Berlin") from None
+
+
+def utc_offsets(instants: Ints, zone: str) -> Ints:
+    if zone == "UTC":
+        return np.zeros_like(instants)
+    changes, offsets = _clock_changes(zone)
+    return offsets[np.searchsorted(changes, instants, side="right")]
+
+
+def clock_changes_within(first: Ints, last: Ints, zone: str) -> Ints:
+    """How often the zone's clocks change between each pair of instants."""
+    changes, _ = _clock_changes(zone)
+    return np.searchsorted(changes, last, side="right") - np.searchsorted(changes, first, side="right")
+
+
+def to_wall(instants: Ints, zone: str) -> Ints:
+    return instants if zone == "UTC" else instants + utc_offsets(instants, zone)
+
+
+def from_wall(wall: Ints, zone: str) -> Ints:
+    """The inverse of `to_wall`. A repeated reading is the earlier one; a skipped one moves forward."""
+    earlier = wall - utc_offsets(wall - DAY, zone)
+    later = wall - utc_offsets(wall + DAY, zone)
+    only_later_fits = (to_wall(earlier, zone) != wall) & (to_wall(later, zone) == wall)
+    return np.where(only_later_fits, later, earlier)
+
+
+def weekday(wall: Ints) -> Ints:
+    """Monday is 0. The epoch was a Thursday."""
+    return (wall // DAY + 3) % 7
+
+
+@cache
+def _clock_changes(zone: str) -> tuple[Ints, Ints]:
+    """The instants at which the offset changes, and the offsets around them. zoneinfo does not list them."""
+    info = find_zone(zone)
+
+    def offset_at(second: int) -> int:
+        return (to_datetime(second * SECOND).astimezone(info).utcoffset() or timedelta()) // _MICROSECOND
+
+    week = WEEK // SECOND
+    changes: list[int] = []
+    offsets = [offset_at(EARLIEST // SECOND)]
+    for after in range(EARLIEST // SECOND, LATEST // SECOND, week) if zone != "UTC" else ():
+        if offset_at(after) != offsets[-1]:
+            seconds = range(after - week, after + 1)
+            change = seconds[bisect_left(seconds, True, key=lambda second: offset_at(second) != offsets[-1])]
+            changes.append(change * SECOND)
+            offsets.append(offset_at(after))
+    return np.array(changes, dtype=np.int64), np.array(offsets, dtype=np.int64)

@@ -1,0 +1,1 @@
+"""HTTP: the middleware, the routes, and what they read and write."""

@@ -1,0 +1,114 @@
+"""Models, health and metrics."""
+
+from fastapi import APIRouter, Response
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
+from pydantic import BaseModel
+
+from rollcast_core.file_options import FileOptions
+from rollcast_service.api.routes.dependencies import Running
+from rollcast_service.engine.served_model import ServedModel
+from rollcast_service.errors import UnavailableError
+
+router = APIRouter(tags=["operations"])
+
+
+class ModelInputs(BaseModel):
+    targets: list[str]
+    """The first is sent as `value`, the others among the features."""
+    features: list[str]
+    known: list[str]
+
+
+class ModelInfo(BaseModel):
+    name: str
+    version: str
+    network: str
+    device: str
+    precision: str | None
+    step: str | None
+    """None for a model that follows each series' own step."""
+    horizon: int | None
+    context: int | None
+    timezone: str
+    inputs: ModelInputs
+    classes: list[str]
+    file_options: FileOptions | None
+    """How its training file was read."""
+
+
+class Models(BaseModel):
+    models: list[ModelInfo]
+    routes: dict[str, str]
+    """Patterns of series ids, tried in order. A series that matches none gets the baseline."""
+    route_options: dict[str, dict[str, str | float]]
+    """The settings of the routes that have some."""
+    options: dict[str, str | float]
+    """Those of `rollcast serve`, for the models that have no step of their own."""
+    refused: dict[str, str]
+    """What is on disk and not in service, with the reason."""
+    timezone: str
+    buffer: int
+
+
+@router.get("/models")
+async def get_models(service: Running) -> Models:
+    """The loaded models, with the device and precision really in use."""
+    lineup = service.registry.lineup
+    return Models(
+        models=[_describe(model) for model in lineup.models.values() if model.bundle or lineup.uses(model)],
+        routes={pattern: route.model for pattern, route in lineup.routes.items()},
+        route_options={
+            pattern: options
+            for pattern, route in lineup.routes.items()
+            if (options := route.options.model_dump(exclude_none=True))
+        },
+        options=service.settings.series_options.model_dump(exclude_none=True),
+        refused=service.registry.refused,
+        timezone=lineup.zone,
+        buffer=service.writer.capacity,
+    )
+
+
+@router.get("/healthz")
+async def get_health() -> dict[str, str]:
+    """Whether the process answers. Needs no key."""
+    return {"status": "ok"}
+
+
+@router.get("/readyz")
+async def get_readiness(service: Running) -> dict[str, str]:
+    """Whether the models are loaded and the store takes writes. Needs no key."""
+    try:
+        await service.store.check_writable()
+    except UnavailableError:  # whose message names the store, to a caller who has shown no key
+        raise UnavailableError("the store takes no writes: the service's log has the cause") from None
+    return {"status": "ready"}
+
+
+@router.get("/metrics", response_class=Response)
+async def get_metrics(service: Running) -> Response:
+    """Prometheus metrics, summed over the workers."""
+    return Response(service.metrics.render(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+
+def _describe(model: ServedModel) -> ModelInfo:
+    manifest = model.bundle.manifest if model.bundle else None
+    covariates = model.spec.covariates if model.spec else ()
+    return ModelInfo(
+        name=model.name,
+        version=model.version,
+        network=manifest.network if manifest else model.name,
+        device=model.device,
+        precision=model.precision,
+        step=model.step.iso if model.step else None,
+        horizon=model.horizon,
+        context=manifest.spec.context if manifest else None,
+        timezone=model.zone,
+        inputs=ModelInputs(
+            targets=list(model.targets),
+            features=[column.name for column in covariates if not column.known_ahead],
+            known=[column.name for column in covariates if column.known_ahead],
+        ),
+        classes=list(model.spec.classes) if model.spec else [],
+        file_options=manifest.file_options if manifest and model.spec else None,
+    )

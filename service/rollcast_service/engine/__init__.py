@@ -1,0 +1,1 @@
+"""From stored points to forecasts: scheduling, running, caching and scoring."""

@@ -1,0 +1,72 @@
+"""One series' forecast as the service passes it on and caches it: already JSON, so that it is encoded only once."""
+
+from dataclasses import dataclass
+from itertools import repeat
+from typing import Any, NamedTuple, TypeAlias
+
+import orjson
+from numpy.typing import NDArray
+
+from rollcast_core.errors import RollcastError
+from rollcast_core.file_options import SeriesKind
+from rollcast_core.forecast.results import Forecasts, Leads, Method
+from rollcast_core.forecast.table import table_columns
+from rollcast_core.time.steps import Step
+from rollcast_service.engine.served_model import ServedModel
+
+
+@dataclass(slots=True)
+class Answer:
+    model: ServedModel
+    lines: bytes
+    """A heading, and for each target a table without its timestamps."""
+
+    @property
+    def heading(self) -> "Heading":
+        return read_heading(self.lines.partition(b"\n")[0])
+
+    @property
+    def first_table(self) -> Any:
+        return orjson.loads(self.lines.split(b"\n")[1])
+
+
+Result: TypeAlias = Answer | RollcastError
+
+
+class Heading(NamedTuple):
+    leads: Leads
+    origin: int
+    imputed: int
+    method: Method
+    kind: SeriesKind
+    notes: list[str]
+    closed: list[int]
+    """The rows of the tables that a reply leaves out."""
+
+
+def to_lines(forecasts: Forecasts, levels: tuple[float, ...]) -> list[bytes]:
+    step, first, last = forecasts.leads
+    leads = orjson.Fragment(orjson.dumps((step.count, step.unit, step.split, first, last)))
+    closed = map(forecasts.closed.get, range(len(forecasts)), repeat(()))
+    counts = forecasts.origins.tolist(), forecasts.imputed.tolist()
+    fields = *counts, forecasts.methods, forecasts.kinds, forecasts.notes, closed
+    headings = map(orjson.dumps, zip([leads] * len(forecasts), *fields, strict=True))
+    targets = range(forecasts.quantiles.shape[1] or 1)
+    tables = (_tables(table_columns(forecasts, target, levels)) for target in targets)
+    return list(map(b"\n".join, zip(headings, *tables, strict=True)))
+
+
+def read_heading(line: bytes) -> Heading:
+    (count, unit, split, first, last), *others = orjson.loads(line)
+    return Heading(Leads(Step(count, unit, split), first, last), *others)
+
+
+def _tables(columns: dict[str, NDArray[Any]]) -> list[bytes]:
+    template = b"{%b}" % b",".join(b'"%b":[%%b]' % name.encode() for name in columns)
+    return list(map(template.__mod__, zip(*map(_cells_by_row, columns.values()), strict=True)))
+
+
+def _cells_by_row(column: NDArray[Any]) -> list[bytes]:
+    if column.dtype.kind == "U":
+        return [orjson.dumps(row)[1:-1] for row in column.tolist()]
+    return orjson.dumps(column, option=orjson.OPT_SERIALIZE_NUMPY)[2:-2].split(b"],[")

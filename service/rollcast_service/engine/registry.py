@@ -1,0 +1,211 @@
+"""The models on disk, and which series each of them serves."""
+
+import fnmatch
+import logging
+import re
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from rollcast_core.bundle.loading import Bundle, open_bundle
+from rollcast_core.bundle.manifest import MANIFEST_FILE
+from rollcast_core.bundle.runtime import DeviceUnavailableError, is_installed
+from rollcast_core.errors import RollcastError
+from rollcast_service.engine.routing import BASELINE, ROUTES_FILE, Route, read_routes, routes_by_name
+from rollcast_service.engine.served_model import ServedModel
+from rollcast_service.errors import NotFoundError
+from rollcast_service.settings import Settings
+
+log = logging.getLogger(__name__)
+
+_NO_ROUTE = f"no model's route matches this series' id: add one to {ROUTES_FILE}"
+
+
+class Lineup:
+    """The models in service at one moment. A change on disk makes a new lineup."""
+
+    def __init__(self, bundles: Mapping[str, Bundle], routes: Mapping[str, Route] | None, settings: Settings) -> None:
+        zones = {bundle.manifest.spec.zone for bundle in bundles.values() if not bundle.manifest.spec.any_step}
+        self.zone = settings.timezone or (zones.pop() if len(zones) == 1 else "UTC")
+        self._bundles, self._settings = bundles, settings
+        self.models = {name: ServedModel(bundle, settings, self.zone) for name, bundle in bundles.items()}
+        self.models.setdefault(BASELINE, ServedModel(None, settings, self.zone))
+        self._served = {Route(model=name): model for name, model in self.models.items()}
+        self.routes = routes = dict(routes or routes_by_name(bundles))
+        self._matchers = [
+            (re.compile(fnmatch.translate(pattern)).match, self._serving(route)) for pattern, route in routes.items()
+        ]
+        self._only = self._serving(routes.get("*", Route())) if routes.keys() <= {"*"} else None
+        self._unrouted = ServedModel(None, settings, self.zone, note=_NO_ROUTE if bundles else None)
+        self.has_route_zones = any(route.options.timezone for route in routes.values())
+        for model in self._served.values():
+            model.warm_up()
+
+    def _serving(self, route: Route) -> ServedModel:
+        if route not in self._served:
+            self._served[route] = ServedModel(self._bundles.get(route.model), self._settings, self.zone, route.options)
+        return self._served[route]
+
+    def in_place_of(self, routed: ServedModel, asked: ServedModel | None) -> ServedModel:
+        """The model that a request asks for, under the settings of the series' route as far as it can take them."""
+        if asked is None or (asked.name == routed.name and routed is not self._unrouted):
+            return routed
+        if asked.name in self.models:  # else it has been retired since the request came
+            for options in (routed.options, routed.options.replacing(step=None, horizon=None)):
+                with suppress(RollcastError):
+                    return self._serving(Route(model=asked.name, options=options))
+        return asked
+
+    def __str__(self) -> str:
+        bundled = [model for model in self.models.values() if model.bundle]
+        names = (f"{model.name} {model.version} ({model.precision or BASELINE} on {model.device})" for model in bundled)
+        return ", ".join(names) or "the baseline"
+
+    def route(self, series_id: str) -> ServedModel:
+        return self._only or next((model for match, model in self._matchers if match(series_id)), self._unrouted)
+
+    def zone_of(self, series_id: str) -> str:
+        """That of the series' timestamps which have no offset."""
+        return self.route(series_id).options.timezone or self.zone
+
+    def by_route(self, series_ids: Iterable[str]) -> dict[ServedModel, list[str]]:
+        if self._only:
+            return {self._only: list(series_ids)}
+        groups: dict[ServedModel, list[str]] = {}
+        for series_id in series_ids:
+            groups.setdefault(self.route(series_id), []).append(series_id)
+        return groups
+
+    def uses(self, model: ServedModel) -> bool:
+        routed = {route.model for route in self.routes.values()}
+        return model.name in routed or (model.name == BASELINE and "*" not in self.routes)
+
+    def named(self, name: str) -> ServedModel:
+        if name not in self.models:
+            raise NotFoundError(f"there is no model {name!r}: the models are {', '.join(self.models)}")
+        return self.models[name]
+
+
+class Registry:
+    def __init__(self, settings: Settings) -> None:
+        """Raises if anything on disk cannot be served. Later, `refresh` keeps what works in its place."""
+        self._settings = settings
+        self._is_one_bundle = bool(settings.path and (settings.path / MANIFEST_FILE).exists())
+        self._bundles: dict[str, Bundle] = {}
+        self._routes: dict[str, Route] | None = None
+        self._seen: dict[Path, object] = {}
+        self.refused: dict[str, str] = {}
+        """What is on disk and not in service, with the reason."""
+        if settings.device not in ("auto", "cpu") and not is_installed(settings.device):
+            raise DeviceUnavailableError(settings.device)
+        self._load()
+        if self.refused:
+            raise RollcastError("; ".join(self.refused.values()))
+        if settings.path and not self._bundles:
+            raise RollcastError(f"{settings.path} is no bundle and holds none: make one with `rollcast export`")
+        self.lineup = Lineup(self._bundles, self._routes, settings)
+
+    def refresh(self) -> Lineup | None:
+        """A checked and warmed lineup, if the disk holds a new one. Slow, so it belongs on a thread."""
+        in_service, refused = self._in_service(), self.refused
+        self._load()
+        for _, reason in self.refused.items() - refused.items():
+            log.error("not loaded: %s", reason)
+        if self._in_service() == in_service:
+            return None
+        lineup = Lineup(self._bundles, self._routes, self._settings)
+        if lineup.routes != self.lineup.routes:
+            names = {pattern: route.model for pattern, route in lineup.routes.items()}
+            log.warning("the routes are now %s (%s sets them)", names, ROUTES_FILE)
+        if lineup.zone != self.lineup.zone:
+            log.warning("timestamps with no offset are now read in %s (--timezone sets the zone)", lineup.zone)
+        return lineup
+
+    def _in_service(self) -> object:
+        """The routes as a list, since their order counts."""
+        return self._bundles, list((self._routes or {}).items())
+
+    def _load(self) -> None:
+        root = self._settings.path
+        routes_file = self._settings.routes or (root and root / ROUTES_FILE)
+        if routes_file is None:
+            return
+        folders = self._folders(root) if root else {}
+        seen = {path: _signature(path) for path in (*folders.values(), routes_file)}
+        # With no bundle at all, the folder is more likely in mid-copy or unmounted than meant to be empty.
+        if seen == self._seen or (root and not folders):
+            return
+        bundles, refused = {name: self._bundles[name] for name in folders if name in self._bundles}, {}
+        for name, folder in folders.items():
+            if seen[folder] != self._seen.get(folder) or name in self.refused:
+                try:
+                    bundles[name] = self._open(name, folder)
+                except RollcastError as error:
+                    refused[name] = str(error)
+        try:
+            self._routes = self._read_routes(routes_file, bundles)
+        except RollcastError as error:
+            refused[ROUTES_FILE] = str(error)
+            bundles = self._fitting_routes_in_service(bundles)
+        self._bundles, self.refused, self._seen = bundles, refused, seen
+
+    def _read_routes(self, path: Path, bundles: Mapping[str, Bundle]) -> dict[str, Route] | None:
+        if not (self._settings.routes or path.exists()):
+            return None
+        routes = read_routes(path, [*bundles, BASELINE])
+        for pattern, route in routes.items():
+            if misfit := self._misfit(route, bundles):
+                raise RollcastError(f"{path}, route {pattern!r}: {misfit}")
+        return routes
+
+    def _misfit(self, route: Route, bundles: Mapping[str, Bundle]) -> str | None:
+        """Why the route's model cannot take its settings."""
+        try:
+            ServedModel(bundles.get(route.model), self._settings, "UTC", route.options)
+        except RollcastError as error:
+            return str(error)
+        return None
+
+    def _fitting_routes_in_service(self, bundles: Mapping[str, Bundle]) -> dict[str, Bundle]:
+        """Those routes stay, and so must each old model that has no successor which fits them."""
+        kept = dict(bundles)
+        for route in (self._routes or {}).values():
+            if route.model in self._bundles and (route.model not in bundles or self._misfit(route, bundles)):
+                kept[route.model] = self._bundles[route.model]
+        return kept
+
+    def _folders(self, root: Path) -> dict[str, Path]:
+        if self._is_one_bundle:
+            return {root.name or root.resolve().name: root}
+        # A served bundle whose manifest has gone is being copied over, or is damaged. Neither retires it.
+        names = {path.parent.name for path in root.glob(f"[!.]*/{MANIFEST_FILE}")} | self._bundles.keys()
+        return {name: root / name for name in sorted(names) if (root / name).is_dir()}
+
+    def _open(self, name: str, folder: Path) -> Bundle:
+        """Tries a bundle on its own, so that a bad one holds up no other."""
+        settings, served = self._settings, self._bundles.get(name)
+        try:
+            bundle = replace(open_bundle(folder, settings.device, settings.precision), name=name)
+            if served and served.manifest == bundle.manifest:
+                return served
+            ServedModel(bundle, settings, settings.timezone or bundle.manifest.spec.zone).warm_up()
+        except RollcastError:
+            raise
+        except OSError as error:
+            raise RollcastError(f"cannot read {folder}: {error}") from None
+        except Exception as error:  # ONNX Runtime's errors share no class
+            raise RollcastError(f"{folder} cannot forecast ({error!r}): export it again") from None
+        return bundle
+
+
+def _signature(path: Path) -> object:
+    """Changes whenever the file, or any file in the folder, does."""
+    try:
+        stats = {
+            file.name: file.stat() for file in (path.iterdir() if path.is_dir() else [path]) if file.name[0] != "."
+        }
+    except OSError:
+        return None
+    # The status time too, so that mending a file's permissions counts.
+    return {name: (stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for name, stat in stats.items()}

@@ -1,0 +1,134 @@
+"""A model as the service runs it."""
+
+import hashlib
+import logging
+import threading
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from importlib.metadata import version
+
+import numpy as np
+
+from rollcast_core.arrays import Floats32
+from rollcast_core.bundle.loading import Bundle
+from rollcast_core.forecast.any_step import AnyStepForecaster
+from rollcast_core.forecast.forecaster import ModelForecaster, NotForecastableError, Outcome
+from rollcast_core.forecast.results import Forecasts
+from rollcast_core.preprocess.windows import Inputs, Predictor
+from rollcast_core.series_options import SeriesOptions
+from rollcast_core.spec import DEFAULT_BUFFER, MAX_BUFFER, ModelSpec
+from rollcast_core.table import Series, make_points
+from rollcast_core.time.steps import Step
+from rollcast_service.engine.routing import BASELINE
+from rollcast_service.settings import Settings
+from rollcast_service.stores.contract import VALUE
+
+log = logging.getLogger(__name__)
+
+_NO_OPTIONS = SeriesOptions()
+_TOO_SHORT = "the file that this model was trained on was too short for a network"
+
+
+class ServedModel:
+    """A bundle or, without one, the baseline."""
+
+    def __init__(
+        self,
+        bundle: Bundle | None,
+        settings: Settings,
+        zone: str,
+        options: SeriesOptions = _NO_OPTIONS,
+        note: str | None = None,
+    ) -> None:
+        """`zone` is the service's, and `options` are a route's."""
+        self.options = options
+        self.bundle = bundle
+        self._note = _TOO_SHORT if bundle and not bundle.precision else note
+        """On every forecast."""
+        self.name = bundle.name if bundle else BASELINE
+        self.version = bundle.manifest.version if bundle else version("rollcast")
+        self.device = bundle.device if bundle else "cpu"
+        self.precision = bundle.precision if bundle else None
+        self.cpu_seconds_per_series = 0.0
+        self.latest = threading.local()
+        """Its `inference_seconds` are those of this thread's latest batch."""
+
+        self.step: Step | None
+        self._forecaster: ModelForecaster | AnyStepForecaster
+        self.spec: ModelSpec | None
+        """None where the step is the series' own, or the service's."""
+        if bundle and not bundle.manifest.spec.any_step:
+            model = self._with_timer(bundle.under(options.replacing(timezone=options.timezone or bundle.zone_in(zone))))
+            self._forecaster, self.spec, self.step, self.zone = model, model.spec, model.spec.step, model.spec.zone
+            self.horizon: int | None = model.leads.last
+            self.kind, self.aggregate = model.spec.kind, model.spec.aggregate
+        else:
+            options = options.over(settings.series_options.replacing(timezone=zone))
+            self._forecaster = AnyStepForecaster(self._with_timer(bundle.forecaster) if bundle else None, options)
+            self.spec, self.step, self.zone = None, self._forecaster.step, self._forecaster.zone
+            self.horizon = self._forecaster.at(self.step).spec.horizon if self.step else None
+            self.kind, self.aggregate = options.kind, options.aggregate
+
+        self.columns = (VALUE, *self.spec.feature_names) if self.spec else (VALUE,)
+        self.targets = self.spec.targets if self.spec else ("value",)
+        # The same bundle answers differently under other options, and so may another release.
+        identity = self.name, self.version, self.precision, self.zone, options.model_dump()
+        self.tag = hashlib.blake2b(repr((*identity, note, version("rollcast"))).encode(), digest_size=8).digest()
+
+    @property
+    def may_hold_events(self) -> bool:
+        """Whether values that share a time may have to be added up."""
+        return self.kind == "events" or (self.kind is None and self.aggregate == "sum")
+
+    @property
+    def durations(self) -> tuple[int, int]:
+        """How long a step and the horizon last, or zero where that depends on the series."""
+        step = self.step.duration if self.step else 0
+        return step, step * (self.horizon or 0)
+
+    @property
+    def buffer_points(self) -> int:
+        if not self.bundle:
+            return 0
+        spec = self.bundle.manifest.spec
+        ahead = round(spec.horizon * spec.points_per_step) if any(spec.known_channels) else 0
+        return min(max(spec.buffer_points, ahead), MAX_BUFFER)
+
+    def forecast(self, batch: Sequence[Series]) -> list[Outcome]:
+        started, self.latest.inference_seconds = time.thread_time(), 0.0
+        outcomes = self._forecast_each_if_need_be(batch)
+        if self._note:
+            for _, outcome in outcomes:
+                if isinstance(outcome, Forecasts):
+                    outcome.notes = [(*notes, self._note) for notes in outcome.notes]
+        self.cpu_seconds_per_series = (time.thread_time() - started) / len(batch)
+        return outcomes
+
+    def warm_up(self) -> None:
+        """Builds the caches that a first batch would wait for. A model that cannot forecast fails here."""
+        step, steps = self.step or Step.parse("1h"), np.arange(DEFAULT_BUFFER // 5)
+        points = make_points(step.from_axis(steps * step.width, self.zone), np.sin(steps))
+        batch = [Series(points, dict.fromkeys(self.columns[1:], points))] * 4
+        self.latest.inference_seconds = 0.0
+        self._forecaster.forecast(batch)
+        self.forecast(batch)
+
+    def _with_timer(self, model: ModelForecaster) -> ModelForecaster:
+        return replace(model, network=partial(self._timed, model.network)) if model.network else model
+
+    def _timed(self, network: Predictor, inputs: Inputs) -> Floats32:
+        started = time.perf_counter()
+        output = network(inputs)
+        self.latest.inference_seconds += time.perf_counter() - started
+        return output
+
+    def _forecast_each_if_need_be(self, batch: Sequence[Series]) -> list[Outcome]:
+        try:
+            return self._forecaster.forecast(batch)
+        except Exception:
+            if len(batch) > 1:  # one bad series must not fail its batch-mates
+                return [([row], self._forecast_each_if_need_be([one])[0][1]) for row, one in enumerate(batch)]
+            log.exception("model %s failed on a series", self.name)
+            return [([0], NotForecastableError("the model failed on this series: the service's log has the cause"))]

@@ -1,0 +1,1 @@
+"""From a request's observations to points in the store."""

@@ -1,0 +1,138 @@
+"""The running service: its parts, and the chores that keep them current."""
+
+import asyncio
+import logging
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AsyncExitStack, asynccontextmanager
+
+from rollcast_core.errors import RollcastError
+from rollcast_core.spec import DEFAULT_BUFFER
+from rollcast_core.time.clock import SECOND
+from rollcast_core.time.steps import Step
+from rollcast_service.api.lookups import Lookups
+from rollcast_service.api.pushes import Pushes
+from rollcast_service.engine.keeper import Keeper
+from rollcast_service.engine.registry import Lineup, Registry
+from rollcast_service.engine.scheduler import Batcher
+from rollcast_service.ingest.writer import Writer
+from rollcast_service.metrics import Metrics
+from rollcast_service.settings import Settings
+from rollcast_service.stores import open_store
+from rollcast_service.stores.contract import Store, written_at
+
+log = logging.getLogger(__name__)
+
+_CHORE_SECONDS = 1.0
+_EXPIRY_CHECKS_PER_CHORE = 1000
+
+
+class Service:
+    def __init__(self, settings: Settings, registry: Registry, store: Store, metrics: Metrics) -> None:
+        self.settings, self.registry, self.store, self.metrics = settings, registry, store, metrics
+        self.keeper = Keeper(store, metrics, settings.scoring)
+        self.batcher = Batcher(store, registry, self.keeper, metrics, settings.batch_size)
+        self.writer = Writer(store, metrics, settings.max_series, lambda key: bool(registry.lineup.route(key).targets))
+        self.pushes = Pushes(registry, self.writer, self.batcher, metrics)
+        self.lookups = Lookups(self.batcher)
+        self.most_requests = 0
+        """In progress at once, since the last report."""
+        self._swept_up_to = time.monotonic()
+        self._expiry_cursor = ""
+
+    async def check_store(self) -> None:
+        try:
+            await self.store.check_writable()
+            await self.settle(self.registry.lineup)
+            self.writer.series_count = await self.store.count_series()
+        except RollcastError:
+            self.metrics.store_up.set(0)
+            raise
+        self.metrics.store_up.set(1)
+        self.metrics.series.set(self.writer.series_count)
+
+    async def settle(self, lineup: Lineup, lower: bool = False) -> None:
+        """Makes the buffers as long as these models need."""
+        needs = [model.buffer_points for model in lineup.models.values()]
+        self.writer.capacity = await self.store.settle_capacity(
+            max(self.settings.buffer or DEFAULT_BUFFER, *needs), lower
+        )
+
+    def announce(self, lineup: Lineup, in_use: bool) -> None:
+        for model in lineup.models.values():
+            self.metrics.model.labels(model.name, model.version, model.device, model.precision or "none").set(in_use)
+            self.metrics.scores(model.name)
+
+    async def sweep(self) -> None:
+        started = time.monotonic()
+        await self.batcher.sweep()
+        self._swept_up_to = started
+
+    async def report(self) -> None:
+        self.metrics.sweep_lag.set(max(time.monotonic() - self._swept_up_to - self.settings.batch_interval, 0))
+        self.metrics.queue_depth.set(self.most_requests)
+        self.most_requests = 0
+
+    async def swap_models(self) -> None:
+        lineup = await asyncio.to_thread(self.registry.refresh)
+        self.metrics.refused_models.set(len(self.registry.refused))
+        if lineup:
+            self.announce(self.registry.lineup, in_use=False)
+            self.registry.lineup = lineup
+            self.announce(lineup, in_use=True)
+            log.info("now serving %s", lineup)
+            await self.settle(lineup)
+
+    async def expire(self) -> None:
+        assert self.settings.expire_after
+        oldest = time.time() - Step.parse(self.settings.expire_after).duration / SECOND
+        ids = await self.store.list_series("", self._expiry_cursor, _EXPIRY_CHECKS_PER_CHORE)
+        self._expiry_cursor = ids[-1] if len(ids) == _EXPIRY_CHECKS_PER_CHORE else ""
+        for series_id, stored in zip(ids, await self.store.read(ids, ()), strict=True):
+            if stored and written_at(stored.stamp) + 1 < oldest:
+                await self.store.delete(series_id, stored)
+
+
+@asynccontextmanager
+async def running(settings: Settings, metrics: Metrics) -> AsyncIterator[Service]:
+    async with AsyncExitStack() as stack:
+        registry = Registry(settings)
+        store = await open_store(settings)
+        stack.push_async_callback(store.close)
+        service = Service(settings, registry, store, metrics)
+        stack.callback(service.batcher.close)
+        stack.push_async_callback(service.keeper.flush)
+
+        await service.settle(registry.lineup, lower=settings.shrink_buffer)
+        service.writer.series_count = await store.count_series()
+        service.announce(registry.lineup, in_use=True)
+        chores = [
+            service.check_store,
+            service.report,
+            service.swap_models,
+            *[service.expire] * bool(settings.expire_after),
+        ]
+        tasks = [asyncio.create_task(_repeat(chore, _CHORE_SECONDS)) for chore in chores]
+        tasks.append(asyncio.create_task(_repeat(service.sweep, settings.batch_interval)))
+        stack.push_async_callback(_cancel, tasks)
+        yield service
+
+
+async def _repeat(chore: Callable[[], Awaitable[None]], seconds: float) -> None:
+    trouble = None
+    while True:
+        started = time.monotonic()
+        try:
+            await chore()
+            trouble = None
+        except Exception as error:
+            if str(error) != trouble:  # an outage is logged once, not every second
+                log.error("%s: %s", chore.__name__, error, exc_info=not isinstance(error, RollcastError))
+            trouble = str(error)
+        await asyncio.sleep(max(started + seconds - time.monotonic(), 0))
+
+
+async def _cancel(tasks: list[asyncio.Task[None]]) -> None:
+    for task in tasks:
+        task.cancel()
+    await asyncio.wait(tasks)

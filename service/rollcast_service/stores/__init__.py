@@ -1,0 +1,17 @@
+"""Two stores with one contract."""
+
+from rollcast_service.settings import Settings
+from rollcast_service.stores.contract import Store
+
+
+async def open_store(settings: Settings) -> Store:
+    # Imported here, so that start-up pays only for the store in use.
+    if settings.redis:
+        from rollcast_service.stores.redis.connection import RedisLink
+        from rollcast_service.stores.redis.store import RedisStore
+
+        return RedisStore(await RedisLink.open(settings.redis.get_secret_value()))
+    from rollcast_service.stores.sqlite.database import SqliteLink
+    from rollcast_service.stores.sqlite.store import SqliteStore
+
+    return SqliteStore(SqliteLink(settings.data))
