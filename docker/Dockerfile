@@ -47,6 +47,13 @@ HEALTHCHECK --interval=10s --timeout=5s --start-period=60s CMD ["check-ready"]
 CMD ["rollcast", "serve"]
 
 FROM runtime AS train
+USER 0:0
+# For names in the report's pictures. Debian keeps only a package's current version, so a pin would stop the build.
+# hadolint ignore=DL3008
+RUN apt-get update \
+    && apt-get install --yes --no-install-recommends fonts-noto-cjk fonts-noto-core \
+    && rm -rf /var/lib/apt/lists/*
+USER 10001:10001
 COPY --from=train-packages /opt/venv /opt/venv
 COPY --from=app /opt/app /opt/venv
 HEALTHCHECK NONE

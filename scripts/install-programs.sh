@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Installs the programs that the tests start, unless they are on the PATH. Only redis-server is required:
-# outside CI, a test whose program is missing skips.
+# Installs the programs that the tests start, unless they are on the PATH, and a font for East Asian names.
+# Only redis-server is required: outside CI, a test whose program or font is missing skips.
 set -uo pipefail
 
 CONDA_PREFIX_HERE="$PWD/.tools/conda"
@@ -10,6 +10,8 @@ has() { command -v "$1" > /dev/null; }
 
 # Prints the packages, of PROGRAM=PACKAGE pairs, whose programs are missing.
 missing() { for pair; do has "${pair%=*}" || echo "${pair#*=}"; done; }
+
+missing_font() { [[ -n $(fc-list :lang=ko:lang=zh-cn 2> /dev/null) ]] || echo fontconfig fonts-noto-cjk; }
 
 from_apt() {
     (($#)) && has apt-get || return 0
@@ -30,7 +32,7 @@ from_conda_forge() {
 # conda-forge goes first, since it needs no root and starts no system service.
 from_conda_forge $(missing redis-server=redis-server docker-compose=docker-compose kustomize=kustomize)
 from_brew $(missing redis-server=redis promtool=prometheus wrk=wrk docker-compose=docker-compose kustomize=kustomize)
-from_apt $(missing redis-server=redis-server promtool=prometheus chromium=chromium curl=curl wrk=wrk)
+from_apt $(missing redis-server=redis-server promtool=prometheus chromium=chromium curl=curl wrk=wrk) $(missing_font)
 
 has redis-server || {
     echo "The tests need redis-server 7 or newer. Install it with your package manager, then run this again." >&2

@@ -1,5 +1,6 @@
 import os
 import shutil
+import subprocess
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -21,6 +22,12 @@ def _lacking(what):
 def program():
     """Finds a program that `make test` installs: `program("promtool")`."""
     return lambda name: shutil.which(name) or _lacking(f"{name} on the PATH")
+
+
+@pytest.fixture(scope="session")
+def east_asian_font(program):
+    if not subprocess.check_output([program("fc-list"), ":lang=ko:lang=zh-cn"]):
+        _lacking("a font for Chinese and Korean, such as Debian's fonts-noto-cjk")
 
 
 @pytest.fixture(scope="session")

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from rollcast.cli.arguments import build_parser
 from rollcast_core.errors import RollcastError
 
-_TO_TRAIN = "filelock fontTools jinja2 onnx onnxscript optuna pywt safetensors tomli_w torch xlsxwriter"
+_TO_TRAIN = "filelock jinja2 onnx onnxscript optuna pywt safetensors tomli_w torch xlsxwriter"
 _EXTRAS = dict.fromkeys(_TO_TRAIN.split(), "train") | {"chronos": "zero-shot", "transformers": "zero-shot"}
 
 

@@ -2,7 +2,6 @@
 
 import base64
 from dataclasses import dataclass
-from functools import partial
 
 import jinja2
 import tomli_w
@@ -11,7 +10,6 @@ from rollcast_core.spec import Record
 from rollcast_training.evaluation.scores import ClassScores, Scores
 from rollcast_training.fit.training import Run
 from rollcast_training.report import tables
-from rollcast_training.report.page_font import east_asian_glyphs
 from rollcast_training.report.pictures import Picture, confusion_picture, target_pictures, training_pictures
 
 _SERIES_SHOWN = 25
@@ -58,8 +56,7 @@ def sections(run: Run) -> list[Section]:
 def render(run: Run, shown: list[Section], source: Source) -> str:
     environment = jinja2.Environment(loader=jinja2.PackageLoader("rollcast_training.report", ""), autoescape=True)
     environment.filters |= {"base64": lambda content: base64.b64encode(content).decode(), "text": tables.cell_text}
-    fill = partial(
-        environment.get_template("page.html").render,
+    return environment.get_template("page.html").render(
         model=run.checkpoint.config.model if run.checkpoint.trained else "baseline",
         spec=run.checkpoint.spec,
         series=len(run.parts.train.panel.series_ids),
@@ -67,7 +64,6 @@ def render(run: Run, shown: list[Section], source: Source) -> str:
         source=source,
         settings=settings_text(run),
     )
-    return fill(font=east_asian_glyphs(fill()))
 
 
 def settings_text(run: Run) -> str:
