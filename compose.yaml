@@ -14,6 +14,11 @@ x-serve-image: &serve-image
   dockerfile: docker/Dockerfile
   target: serve
 
+x-train-image: &train-image
+  <<: *serve-image
+  target: train
+  args: [TORCH_INDEX_URL]
+
 services:
   init:
     <<: *confined
@@ -31,10 +36,7 @@ services:
   # Apart from init, so that whoever brings their own models never builds the training image.
   demo-model:
     <<: *confined
-    build:
-      <<: *serve-image
-      target: train
-      args: [TORCH_INDEX_URL]
+    build: *train-image
     command: [make-demo-model, /models]
     network_mode: none
     volumes:
@@ -92,15 +94,13 @@ services:
 
   demo-feed:
     <<: *confined
-    build: *serve-image
+    build: *train-image # the serving image has no file reader or client
     command:
       - sh
       - -c
       - ROLLCAST_API_KEY="$$(cat /secrets/write/key)" exec rollcast demo --feed-only http://rollcast:8000
     environment:
       no_proxy: rollcast
-    healthcheck:
-      disable: true
     volumes:
       - write-key:/secrets/write:ro
     depends_on:

@@ -9,12 +9,12 @@ FROM base AS serve-packages
 WORKDIR /src
 COPY pyproject.toml constraints.txt docker/bin/list-requirements ./
 RUN python3 -m venv /opt/venv \
-    && ./list-requirements project dependencies > serve.txt \
+    && ./list-requirements serve > serve.txt \
     && /opt/venv/bin/pip install --constraint constraints.txt --requirement serve.txt
 
 FROM serve-packages AS gpu-packages
 # onnxruntime-gpu overwrites onnxruntime's files, so it replaces that package, at the same version.
-RUN ./list-requirements dependency-groups gpu > gpu.txt \
+RUN ./list-requirements gpu > gpu.txt \
     && sed 's/^onnxruntime==/onnxruntime-gpu==/' constraints.txt > gpu-constraints.txt \
     && /opt/venv/bin/pip uninstall --yes onnxruntime \
     && /opt/venv/bin/pip install --constraint gpu-constraints.txt --requirement gpu.txt
@@ -22,7 +22,7 @@ RUN ./list-requirements dependency-groups gpu > gpu.txt \
 FROM serve-packages AS train-packages
 # The default torch brings CUDA with it. An index of CPU builds saves several gigabytes.
 ARG TORCH_INDEX_URL
-RUN ./list-requirements project optional-dependencies train > train.txt \
+RUN ./list-requirements train > train.txt \
     && if [ -n "$TORCH_INDEX_URL" ]; then \
         /opt/venv/bin/pip install --constraint constraints.txt --no-deps --index-url "$TORCH_INDEX_URL" torch; \
     fi \

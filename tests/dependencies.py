@@ -18,3 +18,4 @@ def modules(requirements):
 
 BASE = modules(PYPROJECT["project"]["dependencies"])
 EXTRAS = {extra: modules(listed) for extra, listed in PYPROJECT["project"]["optional-dependencies"].items()}
+NOT_FOR_SERVING = modules(PYPROJECT["tool"]["rollcast"]["not-for-serving"])

@@ -9,8 +9,16 @@ from collections.abc import Sequence
 from rollcast.cli.arguments import build_parser
 from rollcast_core.errors import RollcastError
 
-_TO_TRAIN = "filelock jinja2 onnx onnxscript optuna pywt safetensors tomli_w torch xlsxwriter"
-_EXTRAS = dict.fromkeys(_TO_TRAIN.split(), "train") | {"chronos": "zero-shot", "transformers": "zero-shot"}
+# The modules that an install may lack, under the step that brings them.
+_REMEDIES = {
+    "use the train image or, in a checkout, run pip install .": (
+        "chardet fastexcel httpx matplotlib pandas polars tqdm"
+    ),
+    "use the train image or, in a checkout, run pip install '.[train]'": (
+        "filelock jinja2 onnx onnxscript optuna pywt safetensors tomli_w torch xlsxwriter"
+    ),
+    "in a checkout, run pip install '.[zero-shot]'": "chronos transformers",
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -24,9 +32,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         importlib.import_module(f"rollcast.cli.commands.{args.command}").run(args)
         sys.stdout.flush()
     except ModuleNotFoundError as error:
-        if not (extra := _EXTRAS.get(error.name or "")):
-            raise
-        return _fail(f"`rollcast {args.command}` needs {error.name}: in a checkout, run pip install '.[{extra}]'")
+        for remedy, modules in _REMEDIES.items():
+            if error.name in modules.split():
+                return _fail(f"`rollcast {args.command}` needs {error.name}, which is not installed: {remedy}")
+        raise
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the exit flushes into it again
         return 141

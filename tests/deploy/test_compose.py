@@ -72,6 +72,12 @@ def test_ones_own_models_replace_the_demo_and_need_no_training_image(compose):
     assert "demo-feed" not in services
 
 
+def test_the_serving_images_run_no_command_that_needs_the_file_reader_or_the_client(services):
+    serving = [one for one in services.values() if one.get("build", {}).get("target") in ("serve", "gpu")]
+    commands = " ".join(word for service in serving for word in service["command"] or ())
+    assert set(re.findall(r"\brollcast (\w+)", commands)) <= {"serve", "rollback"}
+
+
 def test_the_daily_update_publishes_into_the_served_folder(compose):
     services = compose("models", "finetune", **FINETUNE)
     assert mounts(services["finetune"])["/models"]["source"] == mounts(services["rollcast"])["/models"]["source"]

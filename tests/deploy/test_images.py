@@ -10,7 +10,8 @@ import pytest
 
 from harness.processes import free_port
 from harness.servers import WebServer
-from tests.deploy.containers import DOCKERFILE, ROOT, instructions, last, replace_all
+from tests.dependencies import BASE, EXTRAS, NOT_FOR_SERVING, modules
+from tests.deploy.containers import DOCKERFILE, ROOT, SCRIPTS, instructions, last, replace_all
 from tests.series import daily_wave, get, observations, push
 
 TARGETS = ("serve", "gpu", "train")
@@ -79,8 +80,13 @@ def test_no_image_runs_as_root(target):
     assert int(last("USER", target).partition(":")[0]) > 0
 
 
+def test_the_training_image_has_all_that_a_plain_install_has():
+    listed = subprocess.check_output([sys.executable, SCRIPTS / "list-requirements", "train"], cwd=ROOT, text=True)
+    assert modules(listed.splitlines()) == BASE | EXTRAS["train"]
+
+
 @pytest.mark.slow
-def test_the_serving_image_has_pinned_packages_and_no_torch_and_it_forecasts(build, tmp_path):
+def test_the_serving_image_has_only_pinned_packages_that_it_needs_and_serves_a_bundle(build, small_bundle, tmp_path):
     build.image("serve")
     pinned = (ROOT / "constraints.txt").read_text().split()
     assert {package.partition("==")[0] for package in set(build.packages()) - set(pinned)} <= {
@@ -88,14 +94,15 @@ def test_the_serving_image_has_pinned_packages_and_no_torch_and_it_forecasts(bui
         "setuptools",
         "rollcast",
     }
-    assert not [package for package in build.packages() if package.startswith("torch")]
-    port = free_port()
-    with WebServer([build.programs / "rollcast", "serve", "--port", port], tmp_path, port, "/readyz") as service:
-        push(service, observations("a", daily_wave(60)))
-        assert get(service, "forecast", "a")["forecast"]["value"]
+    assert not modules(build.packages()) & (NOT_FOR_SERVING | EXTRAS["train"])
+    rollcast, port = build.programs / "rollcast", free_port()
+    with WebServer([rollcast, "serve", small_bundle, "--port", port], tmp_path, port, "/readyz") as service:
+        push(service, observations("a", daily_wave(600)))
+        assert get(service, "forecast", "a")["method"] == "model"
         assert service.http.get("/").is_success
         subprocess.run([build.programs / "check-ready"], env=os.environ | {"ROLLCAST_PORT": str(port)}, check=True)
-    assert build.python("from rollcast.demo import SAMPLE; print(SAMPLE.is_file())") == ["True"]
+    refused = subprocess.run([rollcast, "push", "a.csv"], cwd=tmp_path, capture_output=True, text=True)
+    assert "use the train image" in refused.stderr
 
 
 @pytest.mark.slow
