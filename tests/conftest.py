@@ -1,20 +1,43 @@
 import os
 import shutil
 import subprocess
+from collections import Counter, defaultdict
 from contextlib import ExitStack
-from pathlib import Path
 
 import pytest
 
 from harness.servers import RedisServer, Rollcast
 from rollcast_core.table import Series
+from tests import real_data
 from tests.series import daily_wave, hourly, make_bundle
 
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # as the command does, and before torch loads
 
+_NO_REAL_DATA = f"needs the real data sets in {real_data.FOLDER}"
+
+
+def pytest_terminal_summary(terminalreporter):
+    """Says what was skipped and why, so that a pass is not taken for more than it is."""
+    skipped = defaultdict(Counter)
+    for report in terminalreporter.stats.get("skipped", ()):
+        _, _, reason = report.longrepr
+        skipped[reason.removeprefix("Skipped: ")][report.fspath] += 1
+    if not skipped:
+        return
+    terminalreporter.section("skipped tests")
+    for reason, counts in skipped.items():
+        terminalreporter.line(reason)
+        for file, count in sorted(counts.items()):
+            terminalreporter.line(f"  {file}: {count}")
+    if _NO_REAL_DATA in skipped:
+        terminalreporter.line("\nThose data sets are public, and are not part of Rollcast. The tests read copies, some")
+        terminalreporter.line("of them cut or reshaped, of files in these GitHub repositories:")
+        for origin, names in real_data.ORIGINS.items():
+            terminalreporter.line(f"  {origin}: {', '.join(names)}")
+
 
 def _lacking(what):
-    """CI has everything, so there a lack is a failure."""
+    """For what `make test` installs. In CI a lack of that is a failure."""
     (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
 
 
@@ -32,10 +55,10 @@ def east_asian_font(program):
 
 @pytest.fixture(scope="session")
 def shared_data():
-    folder = Path(__file__).parents[2] / "shared" / "data"
-    if not folder.is_dir():
-        _lacking(f"the real data sets in {folder}")
-    return folder
+    """The folder of real data sets. No clone brings it, so its lack is a skip even in CI."""
+    if not real_data.FOLDER.is_dir():
+        pytest.skip(_NO_REAL_DATA)
+    return real_data.FOLDER
 
 
 @pytest.fixture(scope="session")

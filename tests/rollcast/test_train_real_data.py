@@ -5,6 +5,7 @@ import json
 import pytest
 
 from rollcast_training.checkpoint import Checkpoint
+from tests import real_data
 from tests.model_training.tiny import config_file, rollcast
 
 pytestmark = pytest.mark.slow
@@ -40,18 +41,19 @@ def check_trains(file, options, folder, caplog):
 
 @pytest.mark.parametrize("pattern", OPTIONS)
 def test_a_tidy_set_trains(shared_data, pattern, tmp_path, caplog):
-    files = sorted(shared_data.glob(pattern))
-    assert files
-    for file in files:
-        check_trains(file, OPTIONS[pattern], tmp_path, caplog)
+    names = real_data.files(pattern)
+    assert names
+    for name in names:
+        check_trains(shared_data / name, OPTIONS[pattern], tmp_path, caplog)
 
 
 def test_each_file_as_found_trains_or_says_how_much_it_lacks(shared_data, tmp_path, caplog):
-    for name, expected in json.loads((shared_data / "as-found/expected.json").read_text()).items():
-        code = ["--missing=-200"] * (name == "air_quality_uci.csv")
-        check_trains(shared_data / "as-found" / name, ["--target", expected["target"], *code], tmp_path, caplog)
+    expected = json.loads((shared_data / "as-found/expected.json").read_text("utf-8"))
+    for file in (shared_data / name for name in real_data.files("as-found/*")):
+        code = ["--missing=-200"] if file.name == "air_quality_uci.csv" else []
+        check_trains(file, ["--target", expected[file.name]["target"], *code], tmp_path, caplog)
 
 
-def test_no_set_is_left_out(shared_data):
-    covered = {file for pattern in (*OPTIONS, "as-found/*", "README.md") for file in shared_data.glob(pattern)}
-    assert covered == {file for file in shared_data.rglob("*") if file.is_file()}
+def test_no_set_is_left_out():
+    covered = {name for pattern in (*OPTIONS, "as-found/*") for name in real_data.files(pattern)}
+    assert covered == set(real_data.files())
