@@ -36,11 +36,15 @@ def is_holiday(wall: Ints, region: str) -> Mask:
 
 @cache
 def holiday_table(region: str) -> Mask:
-    """One flag for each day since 1970."""
+    """One flag for each day since 1970, for a region such as `DE`, `AU-VIC` or `DE-Augsburg` in any letter case."""
     import holidays  # slow to load, and most models do without
 
     country, _, subdivision = region.upper().partition("-")
     try:
+        # The package tells letter cases apart, and spells some subdivisions as words, such as Augsburg.
+        calendar = holidays.country_holidays(country)
+        spellings = {name.upper(): name for name in (*calendar.subdivisions_aliases, *calendar.subdivisions)}
+        subdivision = spellings.get(subdivision, subdivision)
         dates = holidays.country_holidays(country, subdiv=subdivision or None, years=_HOLIDAY_YEARS)
     except NotImplementedError as error:
         raise RollcastError(f"no holidays for {region!r} ({error}): use a code such as DE or AU-VIC") from None
