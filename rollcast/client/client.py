@@ -120,6 +120,11 @@ class Client:
         return to_frame(reply["observations"], reply["timezone"]) if is_daily else table
 
     def delete(self, series_id: str) -> None:
+        """Forgets a series, with its forecast and its scores.
+
+        Raises `ServiceError` with status 404 if there is no such series, unless an earlier attempt of this call may
+        have deleted it.
+        """
         self._transport.request("DELETE", _path("observations", series_id))
 
     def series(self, prefix: str = "") -> Iterator[str]:

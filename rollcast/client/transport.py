@@ -3,7 +3,7 @@
 import random
 import time
 from email.utils import mktime_tz, parsedate_tz
-from typing import Any
+from typing import Any, NamedTuple
 
 import httpx
 import orjson
@@ -11,8 +11,15 @@ import orjson
 from rollcast.client.results import ServiceError
 
 _RETRIED_STATUSES = (429, 502, 503, 504)
+_NOTHING_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout)
 _FIRST_PAUSE_SECONDS = 0.2
 _LONGEST_PAUSE_SECONDS = 60.0
+
+
+class _Exchange(NamedTuple):
+    response: httpx.Response
+    may_be_repeat: bool
+    """Whether the service may have carried out an earlier attempt."""
 
 
 class Transport:
@@ -33,7 +40,8 @@ class Transport:
 
     def request(self, method: str, path: str, body: bytes | None = None, **query: Any) -> Any:
         """The JSON reply. One that lists rejected points is not an error here."""
-        response = self._send(method, path, body, {name: value for name, value in query.items() if value is not None})
+        given = {name: value for name, value in query.items() if value is not None}
+        response, may_be_repeat = self._send(method, path, body, given)
         try:
             reply = orjson.loads(response.content)
         except orjson.JSONDecodeError:
@@ -43,7 +51,8 @@ class Transport:
                 f"{self._address} answered {response.status_code}, and not as Rollcast does: check the URL",
                 response.status_code,
             )
-        if response.is_success or "rejected" in reply:
+        is_already_deleted = method == "DELETE" and response.status_code == httpx.codes.NOT_FOUND and may_be_repeat
+        if response.is_success or is_already_deleted or "rejected" in reply:
             return reply
         raise ServiceError(str(reply.get("detail", reply)), response.status_code)
 
@@ -51,8 +60,8 @@ class Transport:
     def _address(self) -> str:
         return str(self._http.base_url.copy_with(userinfo=b""))
 
-    def _send(self, method: str, path: str, body: bytes | None, query: dict[str, Any]) -> httpx.Response:
-        attempt = 0
+    def _send(self, method: str, path: str, body: bytes | None, query: dict[str, Any]) -> _Exchange:
+        attempt, may_be_repeat = 0, False
         while True:
             pause = min(_FIRST_PAUSE_SECONDS * 2 ** min(attempt, 20), _LONGEST_PAUSE_SECONDS)
             is_last = attempt >= self._retries
@@ -65,10 +74,13 @@ class Transport:
                     raise ServiceError(
                         f"no answer from {self._address} ({error}): check the URL, and that `rollcast serve` runs"
                     ) from None
+                may_be_repeat |= not isinstance(error, _NOTHING_SENT)
             else:
                 pause = max(pause, _seconds_asked(response.headers.get("retry-after", "")))
                 if response.status_code not in _RETRIED_STATUSES or is_last or pause > _LONGEST_PAUSE_SECONDS:
-                    return response
+                    return _Exchange(response, may_be_repeat)
+                # A proxy or a store can time out after the work is done.
+                may_be_repeat |= response.is_server_error
             # A little later than asked, so that refused callers do not all come back at once.
             time.sleep(pause * random.uniform(1, 1.25))
             attempt += 1

@@ -11,6 +11,7 @@ from email.utils import format_datetime
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from types import SimpleNamespace
 
+import httpx
 import numpy as np
 import pandas as pd
 import pytest
@@ -44,7 +45,7 @@ def scripted(monkeypatch):
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
-            script.bodies.append(self.rfile.read(int(self.headers["Content-Length"])))
+            script.bodies.append(self.rfile.read(int(self.headers.get("Content-Length", 0))))
             if reply := script.replies.pop(0):
                 status, headers, content = reply
                 self.send_response(status)
@@ -52,6 +53,9 @@ def scripted(monkeypatch):
                     self.send_header(*header)
                 self.end_headers()
                 self.wfile.write(json.dumps(content).encode())
+
+        def do_DELETE(self):
+            self.do_POST()
 
     monkeypatch.setattr(transport, "time", SimpleNamespace(sleep=script.pauses.append, time=lambda: START))
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
@@ -222,3 +226,39 @@ def test_a_silent_service_times_out_and_no_password_is_shown():
             with pytest.raises(ServiceError, match=f"no answer from http://{address} .timed out") as raised:
                 client.models()
             assert raised.value.status is None
+
+
+UNKNOWN = 404, {}, {"detail": "no such series"}
+
+
+@pytest.mark.parametrize("earlier", [[None], [busy()], [(504, {}, {})], [None, (429, {}, {})]])
+def test_a_delete_whose_first_reply_was_lost_succeeds(scripted, earlier):
+    scripted.replies += [*earlier, UNKNOWN]
+    with Client(scripted.url) as client:
+        client.delete("meter")
+    assert not scripted.replies
+
+
+@pytest.mark.parametrize("earlier", [[], [(429, {}, {})]])
+def test_deleting_a_series_that_never_existed_raises(scripted, earlier):
+    scripted.replies += [*earlier, UNKNOWN]
+    with Client(scripted.url) as client, pytest.raises(ServiceError, match="no such series"):
+        client.delete("meter")
+
+
+def test_a_refused_connection_cannot_have_deleted_the_series(scripted, monkeypatch):
+    def refuse_once(*_, **__):
+        monkeypatch.setattr(httpx.Client, "request", request)
+        raise httpx.ConnectError("refused")
+
+    request = httpx.Client.request
+    monkeypatch.setattr(httpx.Client, "request", refuse_once)
+    scripted.replies.append(UNKNOWN)
+    with Client(scripted.url) as client, pytest.raises(ServiceError, match="no such series"):
+        client.delete("meter")
+
+
+def test_other_retried_requests_still_raise_404(scripted):
+    scripted.replies += [None, UNKNOWN]
+    with Client(scripted.url) as client, pytest.raises(ServiceError, match="no such series"):
+        client.forecast_many(["meter"])
