@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 
 from rollcast_core.errors import RollcastError
 from rollcast_core.file_options import SeriesKind
+from rollcast_core.time.clock import find_zone
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -89,17 +90,26 @@ class Forecasts:
             own = forecast.columns | {"series_id": [forecast.series_id] * rows}
             for name, column in columns.items():
                 column += own.get(name) or [None] * rows
-        zones = [one.table_zone for one in all_forecasts for _ in one.columns["timestamp"]]
-        if len(set(zones)) <= 1:
-            return to_frame(columns, zones[0] if zones else "UTC")
+        zones = {one.table_zone for one in all_forecasts if one.columns["timestamp"]}
+        if len(zones) <= 1:
+            return to_frame(columns, zones.pop() if zones else "UTC")
         table = to_frame(columns, "UTC")
-        return table.assign(
-            timestamp=[time.tz_convert(zone) for time, zone in zip(table["timestamp"], zones, strict=True)]
-        )
+        times = [time for one in all_forecasts for time in _to_times(one.columns["timestamp"], one.table_zone)]
+        return table.assign(timestamp=times)
 
 
 def to_frame(columns: dict[str, list[Any]], zone: str) -> "pd.DataFrame":
     import pandas as pd  # slow to load, and the command line does without
 
-    times = pd.to_datetime(columns["timestamp"], utc=True, format="ISO8601")
-    return pd.DataFrame(columns | {"timestamp": times if zone == "UTC" else times.tz_convert(zone)})
+    return pd.DataFrame(columns | {"timestamp": _to_times(columns["timestamp"], zone)})
+
+
+def _to_times(stamps: list[str], zone: str) -> "pd.DatetimeIndex":
+    import pandas as pd
+
+    times = pd.to_datetime(stamps, utc=True, format="ISO8601")
+    if zone == "UTC":
+        return times
+    by_name, by_tzdata = times.tz_convert(zone), times.tz_convert(find_zone(zone))
+    # Where the system's rules give the same clock, the table keeps the zone that the caller's own tables have.
+    return by_name if by_name.tz_localize(None).equals(by_tzdata.tz_localize(None)) else by_tzdata

@@ -13,7 +13,9 @@ from rollcast.readers import limits
 from rollcast.readers.cells import Cells, Origin, trimmed
 from rollcast.readers.header import NoTableError
 from rollcast.readers.json_tables import Record, find_records, flattened, is_timed_record
+from rollcast.readers.zones import as_local_text
 from rollcast_core.errors import RollcastError
+from rollcast_core.time.clock import zone_names
 
 _BATCH_RECORDS = 20_000
 _REMARK = re.compile(r"\s*(//|#|```)")
@@ -28,10 +30,15 @@ def read_parquet(stream: BinaryIO) -> Cells:
         schema = table.collect_schema()
         limits.check_shape(table.select(pl.len()).collect().item(), len(schema))
         flat = [name for name, dtype in schema.items() if not dtype.is_nested() and dtype not in _NO_TEXT]
-        frame = table.select(pl.selectors.by_name(flat).cast(pl.String)).collect()
+        frame = pl.DataFrame([_as_text(column) for column in table.select(pl.selectors.by_name(flat)).collect()])
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
         raise RollcastError(f"the Parquet file is damaged ({error}): export it again") from None
     return Cells.of_table(trimmed(frame), frame.columns, 1, Origin("Parquet"))
+
+
+def _as_text(column: pl.Series) -> pl.Series:
+    zone = column.dtype.time_zone if isinstance(column.dtype, pl.Datetime) else None
+    return as_local_text(column, zone) if zone and zone in zone_names() else column.cast(pl.String)
 
 
 def read_json(text: TextIO, sheet: str | None, wanted: Sequence[str], notes: list[str]) -> Cells:

@@ -2,8 +2,11 @@
 
 import time
 from bisect import bisect_left
+from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from functools import cache
+from importlib import resources
+from typing import SupportsIndex
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import numpy as np
@@ -42,9 +45,32 @@ EARLIEST = to_micros(datetime(1700, 1, 1, tzinfo=UTC))
 LATEST = to_micros(datetime(2250, 1, 1, tzinfo=UTC))
 
 
+class _PackagedZone(ZoneInfo):
+    """A zone from the `tzdata` package. Unlike other zones that are read from a file, it can be pickled."""
+
+    # Not `__reduce__`: pandas takes a zone that has one for the system's zone of that name.
+    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Callable[[str], ZoneInfo], tuple[str]]:
+        return find_zone, (self.key,)
+
+
+@cache
+def zone_names() -> frozenset[str]:
+    """The IANA names in the `tzdata` package."""
+    return frozenset(resources.files("tzdata").joinpath("zones").read_text("utf-8").split())
+
+
+@cache
 def find_zone(name: str) -> ZoneInfo:
+    """The zone of an IANA name such as `Europe/Berlin`, with the rules of the `tzdata` package.
+
+    `ZoneInfo(name)` and pandas prefer the system's rules, and polars has its own. Those are often older, so every
+    conversion starts from here.
+    """
+    if name in zone_names():
+        with resources.files("tzdata").joinpath(f"zoneinfo/{name}").open("rb") as file:
+            return _PackagedZone.from_file(file, key=name)
     try:
-        return ZoneInfo(name)
+        return ZoneInfo(name)  # a name that only this system has, such as `localtime`
     except (ZoneInfoNotFoundError, ValueError, OSError):
         raise RollcastError(f"unknown time zone {name!r}: use an IANA name such as Europe/Berlin") from None
 

@@ -9,6 +9,7 @@ import polars as pl
 
 from rollcast.cli.file_input import forecaster_for, load, load_for
 from rollcast.cli.spreadsheet import as_text
+from rollcast.readers.zones import as_local_text
 from rollcast_core.bundle.folders import write_atomically
 from rollcast_core.bundle.loading import open_bundle
 from rollcast_core.errors import RollcastError
@@ -94,7 +95,7 @@ def _long_table(batches: list[_Batch], names: list[str], spec: ModelSpec) -> pl.
         for target in range(len(spec.targets) or 1):
             columns = {"timestamp": timestamps} | table_columns(forecasts, target)
             table = pl.DataFrame({name: column[is_wanted] for name, column in columns.items()})
-            table = table.with_columns(_as_written(pl.col("timestamp"), forecasts.leads.step, spec.zone))
+            table = table.with_columns(_as_written(table["timestamp"], forecasts.leads.step, spec.zone))
             if spec.targets[1:]:
                 table = table.select(pl.lit(spec.targets[target]).alias("target"), pl.all())
             tables.append(table.insert_column(0, pl.Series("series_id", np.repeat(rows, is_wanted.sum(axis=1)))))
@@ -102,8 +103,8 @@ def _long_table(batches: list[_Batch], names: list[str], spec: ModelSpec) -> pl.
     return as_text(table.with_columns(series_id=pl.Series(names).gather(table["series_id"])))
 
 
-def _as_written(times: pl.Expr, step: Step, zone: str) -> pl.Expr:
+def _as_written(times: pl.Series, step: Step, zone: str) -> pl.Series:
     """Days and months are local: in UTC, Berlin's January would start on 31 December."""
     if step.unit == "micros" or zone == "UTC":
         return times.dt.to_string("%Y-%m-%dT%H:%M:%S%.fZ")
-    return times.dt.replace_time_zone("UTC").dt.convert_time_zone(zone).dt.to_string("%Y-%m-%dT%H:%M:%S%.f%:z")
+    return as_local_text(times, zone)
