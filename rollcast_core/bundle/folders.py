@@ -1,7 +1,11 @@
 """Writing and reading the folders that Rollcast produces: runs and bundles."""
 
+import contextlib
+import errno
 import hashlib
 import os
+import secrets
+import shutil
 from pathlib import Path
 from typing import TypeVar
 
@@ -44,13 +48,40 @@ def read_intact(folder: Path, checksums: dict[str, str], remedy: str) -> dict[st
 
 
 def write_atomically(path: Path, content: bytes) -> None:
-    """A reader, or a crash, finds either the old file or the whole new one."""
+    """A reader, or a crash, finds either the old file or the whole new one. On return the new one is on the disk.
+
+    Missing folders are made, and a file that is replaced keeps its permissions.
+    """
+    new_folders = [folder for folder in path.parents if not folder.exists()]
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
-    with draft.open("wb") as file:
-        file.write(content)
-        os.fsync(file.fileno())
-    draft.replace(path)
+    draft = path.with_name(f".rollcast-{secrets.token_hex(8)}.draft")
+    try:
+        with draft.open("xb") as file:
+            with contextlib.suppress(OSError):  # there is no earlier file, or the file system has no permissions
+                shutil.copymode(path, draft)
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+    # A name is stored in the folder that holds it.
+    for entry in (path, *new_folders):
+        _sync_folder(entry.parent)
+
+
+def _sync_folder(folder: Path) -> None:
+    try:
+        descriptor = os.open(folder, os.O_RDONLY)
+    except PermissionError:  # Windows opens no folder
+        return
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # some network file systems cannot sync a folder
+            raise
+    finally:
+        os.close(descriptor)
 
 
 def require_free_or_ours(folder: Path, marker: str, kind: str) -> None:

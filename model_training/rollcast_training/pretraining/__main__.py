@@ -15,6 +15,7 @@ from torch import Tensor
 from tqdm import trange
 
 from rollcast_core.arrays import Floats
+from rollcast_core.bundle.folders import write_atomically
 from rollcast_core.preprocess.frames import Frames
 from rollcast_core.preprocess.windows import Windows
 from rollcast_core.spec import LEVELS, ModelSpec
@@ -115,4 +116,4 @@ if __name__ == "__main__":
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)
     trained = pretrain(synthetic_lessons(np.random.default_rng(0)), args.steps)
-    safetensors.torch.save_file(trained.half().state_dict(), args.out)
+    write_atomically(args.out, safetensors.torch.save(trained.half().state_dict()))
