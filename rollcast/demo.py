@@ -8,8 +8,7 @@ from pathlib import Path
 from rollcast.client import Client, ServiceError
 from rollcast.pushing import to_observations
 from rollcast.readers import Reading, read_file
-from rollcast_core.bundle.folders import require_free_or_ours
-from rollcast_core.bundle.manifest import MANIFEST_FILE
+from rollcast_core.bundle.publishing import require_bundle_folder
 from rollcast_core.file_options import FileOptions
 from rollcast_core.spec import DEFAULT_BUFFER
 from rollcast_core.table import Points, Series, make_points
@@ -30,7 +29,7 @@ def make_bundle(folder: Path) -> None:
     from rollcast_training.config import TrainConfig
     from rollcast_training.fit.training import train
 
-    require_free_or_ours(folder, MANIFEST_FILE, "bundle")
+    require_bundle_folder(folder)
     log.info("Training on the hourly bike rentals of 2011 in Washington, D.C. (Fanaee-T, UCI, CC BY 4.0)")
     reading = _read_sample()
     checkpoint = train(reading.table, reading.options, TrainConfig(horizon=24)).checkpoint

@@ -1,5 +1,6 @@
 """A run folder: the weights, and the real windows that export calibrates and checks on. Nothing is pickled."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -9,7 +10,7 @@ import safetensors.numpy
 import safetensors.torch
 
 from rollcast_core.arrays import Floats
-from rollcast_core.bundle.folders import checksum, read_intact, read_record, write_atomically
+from rollcast_core.bundle.folders import checksum, read_fields, read_intact, read_record, write_atomically
 from rollcast_core.errors import RollcastError
 from rollcast_core.file_options import FileOptions
 from rollcast_core.preprocess.frames import Frames
@@ -22,6 +23,7 @@ from rollcast_training.networks.base import Network
 CHECKPOINT_FORMAT = 2
 RUN_FILE = "run.json"
 _FILE_STEMS = ("weights", "train_windows", "validation_windows")
+MODEL_FILE_NAME = rf"({'|'.join(_FILE_STEMS)})\.[0-9a-f]{{8}}\.safetensors"
 _CALIBRATION_WINDOWS = 512
 _PARITY_WINDOWS = 1024
 
@@ -83,6 +85,7 @@ class Checkpoint:
 
     def save(self, folder: Path) -> None:
         """Files are named by their content and the record goes last, so a crash leaves the earlier run whole."""
+        earlier_files = read_fields(folder / RUN_FILE).get("checksums", {})
         checksums = {}
         if trained := self.trained:
             weights = safetensors.torch.save(trained.network.state_dict())
@@ -99,9 +102,9 @@ class Checkpoint:
             checksums=checksums,
         )
         write_atomically(folder / RUN_FILE, record.model_dump_json(indent=2).encode())
-        for path in folder.glob("*.safetensors"):
-            if path.name.startswith(_FILE_STEMS) and path.name not in checksums:
-                path.unlink()
+        for name in earlier_files:
+            if name not in checksums and re.fullmatch(MODEL_FILE_NAME, name):
+                (folder / name).unlink(missing_ok=True)
 
     @classmethod
     def load(cls, folder: Path) -> Self:

@@ -1,8 +1,9 @@
 """What the training commands share: their settings and file, and the folder they write."""
 
+import contextlib
+import filecmp
 import hashlib
 import shlex
-import shutil
 import tomllib
 from argparse import Namespace
 from dataclasses import replace
@@ -14,26 +15,44 @@ from rollcast.cli.file_input import load
 from rollcast.cli.options import checking, given
 from rollcast.cli.terminal import aligned
 from rollcast.readers import Reading
-from rollcast_core.bundle.folders import require_free_or_ours, write_atomically
+from rollcast_core.bundle.folders import DRAFT_NAME, read_fields, remove_matching, require_own_folder, write_atomically
 from rollcast_core.errors import RollcastError
 from rollcast_core.file_options import FileOptions
-from rollcast_training.checkpoint import RUN_FILE
+from rollcast_training.checkpoint import MODEL_FILE_NAME, RUN_FILE
 from rollcast_training.config import TrainConfig
+from rollcast_training.fit.history import RESUME_FILE_NAME
 from rollcast_training.fit.training import Run, resolve, train
 from rollcast_training.report import page, tables
+from rollcast_training.report.pictures import PICTURE_FILE_NAME
 from rollcast_training.report.workbook import workbook
 
 SCRATCH = "unfinished"
 CONFIG_FILE = "config.toml"
 TRIALS_FILE = "trials.json"
 FINETUNE_FILE = "finetune.json"
-_PICTURES, _WORKBOOK, _PAGE, _METRICS, _SOURCE = "pictures", "report.xlsx", "report.html", "metrics.json", "source.json"
+_INPUT = "input"
+_PICTURES = "pictures"
+_WORKBOOK = "report.xlsx"
+_PAGE = "report.html"
+_METRICS = "metrics.json"
+_SOURCE = "source.json"
+_SCRATCH_NAME = f"({RESUME_FILE_NAME}|{DRAFT_NAME})"
+
+
+def require_run_folder(folder: Path) -> None:
+    """Refuses a folder that is not Rollcast's to write a run into. Call it before training."""
+    require_own_folder(folder, "run", [RUN_FILE], f"{MODEL_FILE_NAME}|{SCRATCH}/{_SCRATCH_NAME}")
+    _refuse_file_at(folder / SCRATCH)
+    _refuse_file_at(folder / _PICTURES)
 
 
 def read_job(args: Namespace) -> tuple[Reading, TrainConfig]:
-    require_free_or_ours(args.out, SCRATCH if (args.out / SCRATCH).exists() else RUN_FILE, "run")
+    """Returns the data and the settings, once it is known that the run can be written to `--out`."""
+    require_run_folder(args.out)
     with checking("training settings"):
         config = resolve(read_config(args))
+    if config.report.copy_input:
+        _require_room_for_copy(args.out, args.file)
     reading = load(args, text_target=config.task == "classify")
     if reading.stamps_have_offsets and not reading.options.timezone:
         if config.holidays:
@@ -58,7 +77,9 @@ def train_into(folder: Path, file: Path, reading: Reading, config: TrainConfig) 
     run.checkpoint.save(folder)
     remove_report(folder)
     _write_report(folder, file, reading, run)
-    shutil.rmtree(folder / SCRATCH, ignore_errors=True)
+    remove_matching(folder / SCRATCH, _SCRATCH_NAME)
+    with contextlib.suppress(OSError):  # it is absent, or holds a user's files
+        (folder / SCRATCH).rmdir()
 
     targets = tables.by_target(run.scores, run.checkpoint.spec.targets)
     shown = [tables.score_table(tables.beside_naive(scores), name) for name, scores in targets.items()]
@@ -73,24 +94,36 @@ def train_into(folder: Path, file: Path, reading: Reading, config: TrainConfig) 
 
 
 def remove_report(folder: Path) -> None:
-    """It describes the weights that were there before."""
-    for path in (
-        *(folder / _PICTURES).glob("*.png"),
-        *(folder / name for name in (_WORKBOOK, _PAGE, _METRICS, _SOURCE, TRIALS_FILE, FINETUNE_FILE)),
-    ):
-        path.unlink(missing_ok=True)
+    """Deletes the report, which describes the weights that were there before."""
+    remove_matching(folder / _PICTURES, PICTURE_FILE_NAME)
+    for name in (_WORKBOOK, _PAGE, _METRICS, _SOURCE, TRIALS_FILE, FINETUNE_FILE):
+        (folder / name).unlink(missing_ok=True)
+
+
+def _refuse_file_at(subfolder: Path) -> None:
+    if subfolder.is_file():
+        raise RollcastError(f"{subfolder} is a file, and the run needs a folder of that name: move it away")
+
+
+def _require_room_for_copy(folder: Path, file: Path) -> None:
+    """The copy takes the input's name, so the name alone cannot tell an earlier copy from a user's file."""
+    copy = folder / _INPUT / file.name
+    _refuse_file_at(copy.parent)
+    if not copy.exists() or (file.is_file() and filecmp.cmp(file, copy, shallow=False)):
+        return
+    was_copied = read_fields(folder / RUN_FILE).get("config", {}).get("report", {}).get("copy_input")
+    if not was_copied or read_fields(folder / _SOURCE).get("sha256") != _file_checksum(copy):
+        raise RollcastError(f"{copy} is not this run's copy of its input, and would be overwritten: move it away")
 
 
 def _write_report(folder: Path, file: Path, reading: Reading, run: Run) -> None:
     settings = run.checkpoint.config.report
-    copy = folder / "input" / file.name
+    copy = folder / _INPUT / file.name
     if settings.copy_input and file.resolve() != copy.resolve():
         write_atomically(copy, file.read_bytes())
     command = ["rollcast", "train", copy if settings.copy_input else file, *_flags(reading.options)]
     command += ["--config", folder / CONFIG_FILE, "--out", f"{folder}-again"]
-    with file.open("rb") as content:
-        digest = hashlib.file_digest(content, "sha256").hexdigest()
-    source = page.Source(file=file.name, sha256=digest, command=shlex.join(map(str, command)))
+    source = page.Source(file=file.name, sha256=_file_checksum(file), command=shlex.join(map(str, command)))
 
     sections = page.sections(run)
     metrics = {part: scores.model_dump() for part, scores in run.scores.items()}
@@ -106,6 +139,11 @@ def _write_report(folder: Path, file: Path, reading: Reading, run: Run) -> None:
         files[_WORKBOOK] = workbook(run, reading.table, sections)
     for name, written in files.items():
         write_atomically(folder / name, written)
+
+
+def _file_checksum(path: Path) -> str:
+    with path.open("rb") as content:
+        return hashlib.file_digest(content, "sha256").hexdigest()
 
 
 def _flags(options: FileOptions) -> list[str]:

@@ -4,10 +4,12 @@ import contextlib
 import errno
 import hashlib
 import os
+import re
 import secrets
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import orjson
 from pydantic import BaseModel, ValidationError
@@ -15,6 +17,11 @@ from pydantic import BaseModel, ValidationError
 from rollcast_core.errors import RollcastError
 
 RecordT = TypeVar("RecordT", bound=BaseModel)
+
+DRAFT_NAME = r"\.rollcast-[0-9a-f]{16}\.draft"
+"""Matches the file that `write_atomically` leaves behind if its process is killed."""
+_RECORD_KEYS = {"format", "spec", "file_options", "checksums"}
+"""What the record of a run or a bundle holds, in every format."""
 
 
 def read_record(path: Path, model: type[RecordT], newest_format: int, kind: str, remedy: str) -> RecordT:
@@ -84,7 +91,37 @@ def _sync_folder(folder: Path) -> None:
         os.close(descriptor)
 
 
-def require_free_or_ours(folder: Path, marker: str, kind: str) -> None:
-    """Refuses to write into a folder of someone else's files."""
-    if folder.exists() and not (folder / marker).exists() and (folder.is_file() or any(folder.iterdir())):
-        raise RollcastError(f"{folder} exists and is not a {kind}: choose a new or empty folder for --out")
+def require_own_folder(folder: Path, kind: str, records: Sequence[str], leftovers: str) -> None:
+    """Raises `RollcastError`, with the name of a file in the way, unless Rollcast may write into the folder.
+
+    It may if the folder is new or empty, if it holds one of the `records` as Rollcast wrote it, or if it holds only
+    what an interrupted command left. `leftovers` is a regular expression for the relative paths of such files.
+    """
+    remedy = f"choose a new or empty folder for the {kind}"
+    if folder.exists() and not folder.is_dir():
+        raise RollcastError(f"{folder} is a file: {remedy}")
+    found = [folder / name for name in records if os.path.lexists(folder / name)]
+    for path in found:
+        if not read_fields(path).keys() >= _RECORD_KEYS:
+            raise RollcastError(f"{path} is another program's file, or is damaged: move it away, or {remedy}")
+    if found:
+        return
+    for path in folder.rglob("*"):
+        is_file = path.is_symlink() or not path.is_dir()
+        if is_file and not re.fullmatch(f"{leftovers}|{DRAFT_NAME}", path.relative_to(folder).as_posix()):
+            raise RollcastError(f"{folder} is not a {kind}, and holds {path}: {remedy}")
+
+
+def read_fields(path: Path) -> dict[str, Any]:
+    """Returns the fields of a file that holds a JSON object. Any other file, or a missing one, has none."""
+    with contextlib.suppress(FileNotFoundError, IsADirectoryError, orjson.JSONDecodeError):
+        if isinstance(fields := orjson.loads(path.read_bytes()), dict):
+            return fields
+    return {}
+
+
+def remove_matching(folder: Path, pattern: str) -> None:
+    """Deletes the files directly inside the folder whose whole names match the regular expression."""
+    for path in list(folder.glob("*")):
+        if re.fullmatch(pattern, path.name) and path.is_file():
+            path.unlink(missing_ok=True)

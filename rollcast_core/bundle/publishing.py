@@ -3,11 +3,17 @@
 import contextlib
 from pathlib import Path
 
-from rollcast_core.bundle.folders import read_intact, write_atomically
+from rollcast_core.bundle.folders import read_intact, require_own_folder, write_atomically
 from rollcast_core.bundle.manifest import MANIFEST_FILE, Manifest, read_manifest
 from rollcast_core.errors import RollcastError
 
 PREVIOUS_FILE = "previous.json"
+_VERSIONED_NAME = r"[0-9a-f]{12}\.((fp32|fp16|int8)\.onnx|probes\.npz)"
+
+
+def require_bundle_folder(folder: Path) -> None:
+    """Refuses a folder that is not Rollcast's to publish into. Call it before training or converting."""
+    require_own_folder(folder, "bundle", [MANIFEST_FILE, PREVIOUS_FILE], _VERSIONED_NAME)
 
 
 def publish(manifest: Manifest, files: dict[str, bytes], folder: Path) -> None:

@@ -1,6 +1,7 @@
 import hashlib
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -13,6 +14,7 @@ from harness.processes import Process, wait_for
 from rollcast.cli.arguments import build_parser
 from rollcast.cli.run_folder import read_job
 from rollcast_training.checkpoint import Checkpoint
+from rollcast_training.report.pictures import PICTURE_FILE_NAME
 from tests.model_training.tiny import config_file, hours, rollcast, wave_file, write_csv
 from tests.series import daily_wave
 
@@ -54,6 +56,7 @@ def test_a_run_holds_a_report_that_stands_alone_and_draws_any_column_name(train,
     pictures = {path.stem[2:]: path.read_bytes()[:4] for path in (run / "pictures").iterdir()}
     wanted = "forecast-against-actual parts-compared residuals rmse-by-part loss gate-weights"
     assert pictures == dict.fromkeys([*wanted.split(), "error-by-steps-ahead", "error-by-hour-of-day"], PNG)
+    assert all(re.fullmatch(PICTURE_FILE_NAME, path.name) for path in (run / "pictures").iterdir())
     page = (run / "report.html").read_text()
     assert page.count("src=") == page.count('src="data:image/png') == len(pictures)
     assert "温度 전력 мощность &lt;b&gt;" in page

@@ -16,6 +16,8 @@ from rollcast_core.spec import Record
 log = logging.getLogger(__name__)
 
 Ending = Literal["finished", "no more progress", "out of time", "diverged"]
+RESUME_FILE_NAME = r"\.?[0-9a-f]{16}\.(safetensors|trials\.json)(\.\d+)?"
+"""Matches the files that training and tuning resume from, and their drafts from earlier releases (`.NAME.PID`)."""
 
 
 class Validation(Record):

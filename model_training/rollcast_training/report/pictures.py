@@ -20,6 +20,11 @@ from rollcast_training.fit.training import Run
 from rollcast_training.networks.lstm_transformer import LstmTransformer
 from rollcast_training.report.figures import ACTUAL, MODEL, YARDSTICK, label_times, to_png
 
+PICTURE_FILE_NAME = (
+    r"\d+-(forecast-against-actual|parts-compared|residuals|rmse-by-part|error-by-steps-ahead|error-by-hour-of-day"
+    r"|confusion-matrix|loss|gate-weights)\.png"
+)
+"""Matches the file of every picture below. Any other picture in a run's folder is the user's."""
 _STEPS_SHOWN = 336
 _POINTS_SHOWN = 4000
 

@@ -6,8 +6,8 @@ from pathlib import Path
 from rollcast.cli.terminal import aligned
 from rollcast.demo import SAMPLE
 from rollcast.readers import read_file
-from rollcast_core.bundle.folders import require_free_or_ours
-from rollcast_core.bundle.manifest import MANIFEST_FILE, MEAN_LIMITS, Manifest, Parity
+from rollcast_core.bundle.manifest import MEAN_LIMITS, Manifest, Parity
+from rollcast_core.bundle.publishing import require_bundle_folder
 from rollcast_core.file_options import FileOptions
 from rollcast_export.export import export
 from rollcast_training.checkpoint import Checkpoint
@@ -18,7 +18,7 @@ _HUB_NAME = re.compile(r"\w[\w.-]*/[\w.-]*chronos[\w.-]*", re.IGNORECASE)
 
 def run(args: Namespace) -> None:
     gc.set_threshold(100_000)  # tracing makes millions of objects, and keeps most
-    require_free_or_ours(args.out, MANIFEST_FILE, "bundle")
+    require_bundle_folder(args.out)
     manifest = export(_load(args.source), args.out)
     print(parity_table(manifest) if manifest.graphs else "This run is the baseline, so the bundle holds no graph.")
     print(f"Exported version {manifest.version} to {args.out}")

@@ -6,11 +6,12 @@ import orjson
 from filelock import FileLock, Timeout
 
 from rollcast.cli.file_input import load_for, require_same_step
-from rollcast.cli.run_folder import FINETUNE_FILE, read_config, remove_report
+from rollcast.cli.run_folder import FINETUNE_FILE, read_config, remove_report, require_run_folder
 from rollcast.cli.terminal import aligned
-from rollcast_core.bundle.folders import require_free_or_ours, write_atomically
+from rollcast_core.bundle.folders import write_atomically
 from rollcast_core.bundle.loading import open_bundle
 from rollcast_core.bundle.manifest import MANIFEST_FILE
+from rollcast_core.bundle.publishing import require_bundle_folder
 from rollcast_core.errors import RollcastError
 from rollcast_core.preprocess.windows import Predictor
 from rollcast_core.spec import ModelSpec
@@ -25,9 +26,9 @@ LOCK_FILE = ".finetune.lock"
 
 
 def run(args: Namespace) -> None:
-    require_free_or_ours(args.out, RUN_FILE, "run")
+    require_run_folder(args.out)
     if args.publish:
-        require_free_or_ours(args.publish, MANIFEST_FILE, "bundle")
+        require_bundle_folder(args.publish)
     out = args.out.resolve()
     # Inside the run if there is one: it may be a volume, under a folder that cannot be written.
     lock = out / LOCK_FILE if (out / RUN_FILE).exists() else out.with_name(f".{out.name}{LOCK_FILE}")
