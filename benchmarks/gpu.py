@@ -18,7 +18,7 @@ from typing import get_args
 from benchmarks.speed.fleet import make_model
 from rollcast_core.bundle.loading import open_bundle
 from rollcast_core.bundle.manifest import Precision, graph_file, read_manifest
-from rollcast_core.bundle.padding import PADDED_SIZES, Padded
+from rollcast_core.bundle.padding import PADDED_SIZES, PaddedPredictor
 from rollcast_core.bundle.runtime import BoundGraph, Device, open_graph
 from rollcast_core.preprocess.windows import Predictor
 from rollcast_export.parity import ParityCheck
@@ -55,7 +55,7 @@ def check(folder: Path, model: str, device: Device, steps: int, seconds: float) 
 def _open(bundle: Path, precision: Precision, device: Device) -> Predictor:
     model = (bundle / graph_file(read_manifest(bundle).version, precision)).read_bytes()
     if device == "cpu":
-        return Padded({size: BoundGraph(model, device, size) for size in PADDED_SIZES})
+        return PaddedPredictor({size: BoundGraph(model, device, size) for size in PADDED_SIZES})
     return open_graph(model, device, precision == "fp16")
 
 

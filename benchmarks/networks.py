@@ -18,7 +18,7 @@ from unittest import mock
 import numpy as np
 
 from harness.servers import Rollcast
-from rollcast.readers import Reading, read_file
+from rollcast.readers import ParsedFile, read_file
 from rollcast_core.bundle.runtime import Graph
 from rollcast_core.file_options import FileOptions
 from rollcast_core.preprocess.windows import Windows
@@ -31,7 +31,7 @@ from rollcast_training.data.panel import Panel, label_text
 from rollcast_training.data.splits import whole
 from rollcast_training.evaluation.backtest import Backtest
 from rollcast_training.evaluation.scores import Scores, evaluate
-from rollcast_training.fit.training import Run, train
+from rollcast_training.fit.training import TrainingResult, train
 from rollcast_training.networks import NETWORKS
 
 DATA = Path(__file__).parents[2] / "shared" / "data"
@@ -42,7 +42,7 @@ SHORT_RUN = {"batch_size": 32, "learning_rate": 1e-3, "validation_windows": 128}
 
 @dataclass(frozen=True)
 class TimedRun:
-    run: Run
+    run: TrainingResult
     seconds: float
 
     def test_scores(self, most: int = SCORED_WINDOWS) -> Scores:
@@ -72,7 +72,7 @@ class Problem:
         fit = {"time_budget_seconds": seconds or self.seconds, "pace": "clock"}
         if model != "auto":
             fit |= SHORT_RUN | {"validations": 5}
-        config = TrainConfig(model=model, fit=fit).under(self.settings).under(changes)
+        config = TrainConfig(model=model, fit=fit).with_overrides(self.settings).with_overrides(changes)
         reading = read(self.file, self.options, config.task == "classify")
         started = time.process_time()
         with mock.patch("rollcast_training.fit.loop.monotonic", time.process_time):
@@ -118,7 +118,7 @@ ABLATIONS: dict[str, tuple[str, dict[str, Any]]] = {
 
 
 @cache
-def read(file: str, options: FileOptions, labels: bool) -> Reading:
+def read(file: str, options: FileOptions, labels: bool) -> ParsedFile:
     return read_file(DATA / file, options, text_target=labels)
 
 

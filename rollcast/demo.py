@@ -7,7 +7,7 @@ from pathlib import Path
 
 from rollcast.client import Client, ServiceError
 from rollcast.pushing import to_observations
-from rollcast.readers import Reading, read_file
+from rollcast.readers import ParsedFile, read_file
 from rollcast_core.bundle.publishing import require_bundle_folder
 from rollcast_core.file_options import FileOptions
 from rollcast_core.spec import DEFAULT_BUFFER
@@ -31,8 +31,8 @@ def make_bundle(folder: Path) -> None:
 
     require_bundle_folder(folder)
     log.info("Training on the hourly bike rentals of 2011 in Washington, D.C. (Fanaee-T, UCI, CC BY 4.0)")
-    reading = _read_sample()
-    checkpoint = train(reading.table, reading.options, TrainConfig(horizon=24)).checkpoint
+    parsed = _read_sample()
+    checkpoint = train(parsed.table, parsed.options, TrainConfig(horizon=24)).checkpoint
     log.info("Exporting to ONNX")
     export(checkpoint, folder)
 
@@ -60,7 +60,7 @@ def replay(client: Client) -> Iterator[None]:
             yield
 
 
-def _read_sample() -> Reading:
+def _read_sample() -> ParsedFile:
     return read_file(SAMPLE, FileOptions(target=("rentals",), known=("temperature",)))
 
 

@@ -10,7 +10,7 @@ from rollcast_core.preprocess.frames import Frames
 from rollcast_core.spec import MEDIAN
 from rollcast_core.table import Series
 from rollcast_export.export import export
-from rollcast_training.evaluation.backtest import answer
+from rollcast_training.evaluation.backtest import predict_frames
 from rollcast_training.networks import NETWORKS
 from tests.model_training.tiny import table_of, trained
 from tests.series import HOUR, START, daily_wave, get, hourly, iso, push
@@ -100,7 +100,7 @@ def test_the_answer_over_http_is_pytorchs(run, service, model, task):
     ]
     push(service, points)
     series = Series(hourly(COLUMNS["value"][:SENT]), {key: hourly(values) for key, values in sent.items()})
-    [expected] = answer(Frames.from_series([series], spec), spec, run.predictor)
+    [expected] = predict_frames(Frames.from_series([series], spec), spec, run.predictor)
 
     for index, query in enumerate([{"target": target} for target in spec.targets] or [{}]):
         reply = get(service, "forecast", name, model=name, **query)

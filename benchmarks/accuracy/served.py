@@ -42,7 +42,7 @@ class Served:
     def trained(cls, data: DataSet, tracks: list[Track], config: TrainConfig | None = None) -> Self:
         series = {str(number): track.series(0, len(track.cells)) for number, track in enumerate(tracks)}
         options = FileOptions(target=("value",), timezone=data.options.timezone)
-        config = (config or TrainConfig()).under({"horizon": data.horizon, "device": "cpu", **_UNHURRIED})
+        config = (config or TrainConfig()).with_overrides({"horizon": data.horizon, "device": "cpu", **_UNHURRIED})
         start = time.process_time()
         checkpoint = train(SeriesTable(series, Step.parse(data.step)), options, config).checkpoint
         seconds = time.process_time() - start

@@ -9,8 +9,8 @@ import numpy as np
 from rollcast.readers import read_file
 from rollcast_core.arrays import Floats, Ints
 from rollcast_core.file_options import FileOptions
-from rollcast_core.preprocess.coarsening import Calendar
 from rollcast_core.preprocess.grid import Grid
+from rollcast_core.preprocess.resampling import StepNumbering
 from rollcast_core.table import Points, Series, make_points
 from rollcast_core.time.steps import Step
 
@@ -51,13 +51,13 @@ class DataSet:
 
 def _averaged(points: Points, step: Step, zone: str) -> Points:
     """Plain means, so that the actuals owe nothing to the preparation that is being scored."""
-    calendar = Calendar.local(step, zone, points["time"][-1])
+    numbering = StepNumbering.local(step, zone, points["time"][-1])
     # The last step is completed from the one before it.
     later = make_points(points["time"] + step.duration, points["value"])
     later = later[later["time"] > points["time"][-1]]
-    points = np.append(points, later[calendar.numbers(later["time"]) == calendar.numbers(points["time"][-1:])])
-    numbers, places, counts = np.unique(calendar.numbers(points["time"]), return_inverse=True, return_counts=True)
-    return make_points(calendar.starts(numbers), np.bincount(places, points["value"]) / counts)
+    points = np.append(points, later[numbering.numbers(later["time"]) == numbering.numbers(points["time"][-1:])])
+    numbers, places, counts = np.unique(numbering.numbers(points["time"]), return_inverse=True, return_counts=True)
+    return make_points(numbering.starts(numbers), np.bincount(places, points["value"]) / counts)
 
 
 def columns(*names: str, missing: str = "none") -> FileOptions:

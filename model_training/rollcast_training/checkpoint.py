@@ -29,7 +29,7 @@ _PARITY_WINDOWS = 1024
 
 
 @dataclass(frozen=True)
-class Sample:
+class WindowSample:
     frames: Frames
     future: Floats
     deviations: Floats
@@ -53,16 +53,16 @@ class Sample:
 
 
 @dataclass(frozen=True)
-class Trained:
+class TrainedNetwork:
     network: Network
-    train_sample: Sample
-    validation_sample: Sample
+    train_sample: WindowSample
+    validation_sample: WindowSample
     seen_until: int | None = None
     """The axis position of the newest reading that the weights were trained or chosen on."""
 
     @classmethod
     def of(cls, network: Network, train: Part, validation: Part) -> Self:
-        samples = Sample.of(train, _CALIBRATION_WINDOWS), Sample.of(validation, _PARITY_WINDOWS)
+        samples = WindowSample.of(train, _CALIBRATION_WINDOWS), WindowSample.of(validation, _PARITY_WINDOWS)
         return cls(network.cpu(), *samples, validation.end)
 
 
@@ -80,7 +80,7 @@ class Checkpoint:
     spec: ModelSpec
     file_options: FileOptions
     config: TrainConfig
-    trained: Trained | None
+    trained: TrainedNetwork | None
     """None where the data was too short for a network, and the baseline stands in."""
 
     def save(self, folder: Path) -> None:
@@ -116,8 +116,8 @@ class Checkpoint:
             try:
                 weights, train, validation = files.values()
                 network.load_state_dict(safetensors.torch.load(weights))
-                samples = Sample.from_bytes(train), Sample.from_bytes(validation)
+                samples = WindowSample.from_bytes(train), WindowSample.from_bytes(validation)
             except (safetensors.SafetensorError, RuntimeError, ValueError, KeyError, TypeError):
                 raise RollcastError(f"the files in {folder} are not those of its model: train again") from None
-            trained = Trained(network.eval(), *samples, record.seen_until)
+            trained = TrainedNetwork(network.eval(), *samples, record.seen_until)
         return cls(record.spec, record.file_options, record.config, trained)

@@ -149,7 +149,7 @@ class TrainConfig(Record):
         """The preset supplies whatever was not set here."""
         return self.model_validate(_merged(preset, self.model_dump(exclude_unset=True, exclude_none=True)))
 
-    def under(self, changes: Mapping[str, Any]) -> Self:
+    def with_overrides(self, changes: Mapping[str, Any]) -> Self:
         return self.model_validate(_merged(self.model_dump(exclude_unset=True), changes))
 
 

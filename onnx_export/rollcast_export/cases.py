@@ -10,24 +10,24 @@ from rollcast_core.arrays import Floats
 from rollcast_core.preprocess.frames import Frames
 from rollcast_core.spec import ModelSpec
 from rollcast_core.table import LARGEST_NUMBER, NO_POINTS, Points, Series, make_points
-from rollcast_training.checkpoint import Sample
+from rollcast_training.checkpoint import WindowSample
 
 _WINDOWS_PER_EXTREME = 6
 _RECURRING_SPIKES = 5
 
 
 @dataclass(frozen=True)
-class Cases:
+class ParityCases:
     series: list[Series]
     deviations: Floats
     """[B, outputs]: the unit that differences are measured in."""
 
     @classmethod
-    def real(cls, sample: Sample, spec: ModelSpec) -> Self:
+    def real(cls, sample: WindowSample, spec: ModelSpec) -> Self:
         return cls(_to_series(sample.frames, spec), sample.deviations)
 
     @classmethod
-    def extreme(cls, sample: Sample, spec: ModelSpec) -> Self:
+    def extreme(cls, sample: WindowSample, spec: ModelSpec) -> Self:
         rows = np.linspace(0, len(sample.future) - 1, _WINDOWS_PER_EXTREME).astype(np.int64)
         real, deviations = sample.frames.take(rows), sample.deviations[rows]
         variants = [(frames, deviations) for frames in _extreme_covariates(real, spec)]

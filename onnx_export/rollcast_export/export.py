@@ -15,7 +15,7 @@ from rollcast_core.preprocess.windows import Windows
 from rollcast_core.spec import ModelSpec
 from rollcast_export.conversion import serialise, to_fp16, to_fp32, to_int8
 from rollcast_export.parity import ParityCheck, micros_per_window
-from rollcast_training.checkpoint import Checkpoint, Trained
+from rollcast_training.checkpoint import Checkpoint, TrainedNetwork
 from rollcast_training.data.batches import TorchPredictor
 
 
@@ -38,7 +38,7 @@ def export(checkpoint: Checkpoint, folder: Path) -> Manifest:
     return manifest
 
 
-def _convert(trained: Trained, spec: ModelSpec) -> tuple[dict[Precision, bytes], dict[Precision, Parity], bytes]:
+def _convert(trained: TrainedNetwork, spec: ModelSpec) -> tuple[dict[Precision, bytes], dict[Precision, Parity], bytes]:
     """The graphs that passed, every precision's results, and the probe windows."""
     network = trained.network
     calibration = Windows(trained.train_sample.frames, spec).inputs

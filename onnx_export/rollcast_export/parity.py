@@ -14,10 +14,10 @@ from rollcast_core.forecast.prediction import NOT_FINITE, predict
 from rollcast_core.preprocess.frames import Frames
 from rollcast_core.preprocess.windows import Inputs, Predictor, Windows
 from rollcast_core.spec import LEVELS, ModelSpec
-from rollcast_export.cases import Cases
+from rollcast_export.cases import ParityCases
 from rollcast_export.conversion import feeds
-from rollcast_training.checkpoint import Sample
-from rollcast_training.evaluation.backtest import answer, unitless_error
+from rollcast_training.checkpoint import WindowSample
+from rollcast_training.evaluation.backtest import predict_frames, unitless_error
 
 FP32_WORST = 1e-4
 _ORDINARY_SIZE = 2.0
@@ -33,9 +33,9 @@ class NotFiniteError(Exception):
 
 
 class ParityCheck:
-    def __init__(self, spec: ModelSpec, reference: Predictor, sample: Sample) -> None:
+    def __init__(self, spec: ModelSpec, reference: Predictor, sample: WindowSample) -> None:
         self._spec, self._sample = spec, sample
-        self._case_sets = Cases.real(sample, spec), Cases.extreme(sample, spec)
+        self._case_sets = ParityCases.real(sample, spec), ParityCases.extreme(sample, spec)
         try:
             self._expected = [self._forecast(reference, cases, 64) for cases in self._case_sets]
         except NotFiniteError:
@@ -72,7 +72,7 @@ class ParityCheck:
         inputs = Windows(frames, self._spec).inputs
         if self._spec.fitted_scales:  # the graph's answer to a series far outside the fitted range is never used
             blank = np.zeros((*frames.targets.shape[:2], len(LEVELS), self._spec.horizon), np.float32)
-            refused = predict(frames, self._spec, lambda _: blank).objections
+            refused = predict(frames, self._spec, lambda _: blank).fallbacks
             inputs = inputs.take([row for row in range(len(blank)) if row not in refused])
         with np.errstate(all="ignore"):
             tensors = ReferenceEvaluator(model).run(None, feeds(model, inputs), intermediate=True)
@@ -90,27 +90,27 @@ class ParityCheck:
             units = unit if self._spec.classes else unit[..., None, None]
             differences.append(np.abs(output - expected) / units)
             rows = slice(None, None, len(cases.series) // _SMALL_BATCH_CASES + 1)
-            some = Cases(cases.series[rows], cases.deviations[rows])
+            some = ParityCases(cases.series[rows], cases.deviations[rows])
             differences += [np.abs(self._forecast(graph, some, size) - expected[rows]) / units[rows] for size in (1, 3)]
         return differences, unitless_error(self._sample.future, outputs[0], self._sample.deviations)
 
-    def _forecast(self, network: Predictor, cases: Cases, size: int) -> Floats:
+    def _forecast(self, network: Predictor, cases: ParityCases, size: int) -> Floats:
         batches = (cases.series[first : first + size] for first in range(0, len(cases.series), size))
         return np.concatenate([self._answer(network, Frames.from_series(batch, self._spec)) for batch in batches])
 
     def _answer(self, network: Predictor, frames: Frames) -> Floats:
         if self._spec.classes:
-            output = answer(frames, self._spec, network)
+            output = predict_frames(frames, self._spec, network)
             is_finite = bool(np.isfinite(output).all())
         else:
-            output, _, objections = predict(frames, self._spec, network)
-            is_finite = NOT_FINITE not in objections.values()
+            output, _, fallbacks = predict(frames, self._spec, network)
+            is_finite = NOT_FINITE not in fallbacks.values()
         if not is_finite:
             raise NotFiniteError
         return output
 
 
-def _fp32_units(cases: Cases, expected: Floats, spec: ModelSpec) -> Floats:
+def _fp32_units(cases: ParityCases, expected: Floats, spec: ModelSpec) -> Floats:
     """[B, outputs]: each series' standard deviation, or more where the network works with much larger numbers.
 
     Rounding is in proportion to those numbers: the scale that the window is divided by, and how far the forecast

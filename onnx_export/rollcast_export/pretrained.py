@@ -9,7 +9,7 @@ from rollcast_core.file_options import FileOptions
 from rollcast_core.spec import DEFAULT_BUFFER, ModelSpec
 from rollcast_core.table import SeriesTable
 from rollcast_export.pretrained_bolt import Bolt
-from rollcast_training.checkpoint import Checkpoint, Sample, Trained
+from rollcast_training.checkpoint import Checkpoint, TrainedNetwork, WindowSample
 from rollcast_training.config import TrainConfig
 from rollcast_training.data.panel import Panel
 from rollcast_training.data.splits import split
@@ -32,8 +32,8 @@ def load_pretrained(source: str, sample: SeriesTable) -> Checkpoint:
     )
     config = TrainConfig(model="chronos-bolt")
     parts = split(Panel.build(sample, spec), config.split)
-    train, validation = (Sample.of(part, _SAMPLE_WINDOWS) for part in (parts.train, parts.validation))
-    return Checkpoint(spec, FileOptions(), config, Trained(Bolt(spec, config, model).eval(), train, validation))
+    train, validation = (WindowSample.of(part, _SAMPLE_WINDOWS) for part in (parts.train, parts.validation))
+    return Checkpoint(spec, FileOptions(), config, TrainedNetwork(Bolt(spec, config, model).eval(), train, validation))
 
 
 def _load(source: str) -> ChronosBoltModelForForecasting:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rollcast.cli.options import given
-from rollcast.readers import Reading, read_file
+from rollcast.readers import ParsedFile, read_file
 from rollcast_core.errors import RollcastError
 from rollcast_core.file_options import FileOptions
 from rollcast_core.forecast.any_step import AnyStepForecaster
@@ -28,12 +28,12 @@ def file_options(args: Namespace) -> FileOptions:
     return FileOptions.model_validate(given(args, FileOptions))
 
 
-def load(args: Namespace, defaults: FileOptions | None = None, *, text_target: bool = False) -> Reading:
+def load(args: Namespace, defaults: FileOptions | None = None, *, text_target: bool = False) -> ParsedFile:
     """Reads the file with the given options over a bundle's, and says what was understood."""
     return _read(args.file, file_options(args).over(defaults or FileOptions()), text_target)
 
 
-def load_for(args: Namespace, spec: ModelSpec, trained: FileOptions, *, labelled: bool = True) -> Reading:
+def load_for(args: Namespace, spec: ModelSpec, trained: FileOptions, *, labelled: bool = True) -> ParsedFile:
     """Reads the file as a model's own was read, and gives its columns the names that the model knows."""
     options = file_options(args).over(trained)
     if spec.any_step:
@@ -44,33 +44,33 @@ def load_for(args: Namespace, spec: ModelSpec, trained: FileOptions, *, labelled
     lacks_label = bool(spec.classes) and not labelled
     if lacks_label:  # the reader wants a target, so the first feature stands in
         options = options.model_copy(update={"target": trained.feature[:1], "feature": trained.feature[1:]})
-    reading = _read(args.file, options, text_target=bool(spec.classes), stand_in=lacks_label)
+    parsed = _read(args.file, options, text_target=bool(spec.classes), stand_in=lacks_label)
 
     def renamed(series: Series) -> Series:
         columns = [series.target] * lacks_label + list(series.features.values())
         return Series(series.target, dict(zip(model_names, columns, strict=True)))
 
-    all_series = {name: renamed(series) for name, series in reading.table.series.items()}
-    return replace(reading, table=replace(reading.table, series=all_series))
+    all_series = {name: renamed(series) for name, series in parsed.table.series.items()}
+    return replace(parsed, table=replace(parsed.table, series=all_series))
 
 
-def require_same_step(reading: Reading, trained: FileOptions, step: Step) -> None:
+def require_same_step(parsed: ParsedFile, trained: FileOptions, step: Step) -> None:
     """A model that was trained on one point to a step has no way of its own to aggregate, and takes the user's."""
-    options = reading.options
+    options = parsed.options
     if options.step and Step.parse(options.step) != step:
         raise RollcastError("--step is fixed by the model: leave it out, or train again")
     if trained.aggregate and options.aggregate != trained.aggregate:
         raise RollcastError("--aggregate is fixed by the model: leave it out, or train again")
 
 
-def forecaster_for(reading: Reading, bundle: "Bundle | None", horizon: str | None) -> ModelForecaster:
+def forecaster_for(parsed: ParsedFile, bundle: "Bundle | None", horizon: str | None) -> ModelForecaster:
     """The bundle's model, or a zero-shot model or the baseline at the file's step."""
-    options = reading.options
+    options = parsed.options
     own = SeriesOptions(aggregate=options.aggregate, kind=options.kind, timezone=options.timezone)
     if bundle and not bundle.manifest.spec.any_step:
-        require_same_step(reading, bundle.manifest.file_options, bundle.manifest.spec.step)
+        require_same_step(parsed, bundle.manifest.file_options, bundle.manifest.spec.step)
         return bundle.under(own.replacing(horizon=horizon, timezone=bundle.zone_in(options.timezone)))
-    step = resolve_step(reading.table, options)
+    step = resolve_step(parsed.table, options)
     own = own.replacing(step=str(step), horizon=horizon)
     forecaster = AnyStepForecaster(bundle.forecaster if bundle else None, own).at(step)
     if bundle and options.target_names[1:]:
@@ -78,11 +78,11 @@ def forecaster_for(reading: Reading, bundle: "Bundle | None", horizon: str | Non
     return ModelForecaster(forecaster.spec.replacing(targets=options.target_names), forecaster.network)
 
 
-def _read(file: Path, options: FileOptions, text_target: bool, stand_in: bool = False) -> Reading:
-    reading = read_file(file, options, text_target=text_target, stand_in=stand_in)
-    log.info("%s", reading.summary())
-    reading.require_settled()
-    return reading
+def _read(file: Path, options: FileOptions, text_target: bool, stand_in: bool = False) -> ParsedFile:
+    parsed = read_file(file, options, text_target=text_target, stand_in=stand_in)
+    log.info("%s", parsed.summary())
+    parsed.require_settled()
+    return parsed
 
 
 def _require_same_columns(options: FileOptions, trained: FileOptions) -> None:

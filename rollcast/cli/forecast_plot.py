@@ -21,23 +21,23 @@ _MOST_PANELS = 8
 _HORIZONS_OF_HISTORY = 5
 
 
-class Subject(NamedTuple):
+class PlottedSeries(NamedTuple):
     name: str
     forecasts: Forecasts
     row: int
 
 
-def plot(subjects: Sequence[Subject], spec: ModelSpec) -> bytes:
-    panels = list(islice(product(subjects, range(len(spec.targets))), _MOST_PANELS))
+def plot(plotted: Sequence[PlottedSeries], spec: ModelSpec) -> bytes:
+    panels = list(islice(product(plotted, range(len(spec.targets))), _MOST_PANELS))
 
     def draw(figure: Figure) -> None:
-        for axes, (subject, target) in zip(figure.subplots(len(panels), squeeze=False).flat, panels, strict=True):
-            forecast = subject.forecasts.take([subject.row])
+        for axes, (series, target) in zip(figure.subplots(len(panels), squeeze=False).flat, panels, strict=True):
+            forecast = series.forecasts.take([series.row])
             _panel(axes, forecast, spec, target)
-            title = [subject.name] * (len(subjects) > 1 or len(spec.targets) == 1)
+            title = [series.name] * (len(plotted) > 1 or len(spec.targets) == 1)
             title += [spec.targets[target]] * (len(spec.targets) > 1)
             axes.set_title(f"{', '.join(title)}: forecast by the {forecast.methods[0]}")
-        if len(panels) < (wanted := len(subjects) * len(spec.targets)):
+        if len(panels) < (wanted := len(plotted) * len(spec.targets)):
             figure.suptitle(f"The first {len(panels)} of {wanted:,} forecasts")
         figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=4)
 

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from rollcast.readers.cells import Origin
+from rollcast.readers.cell_types import CellType
+from rollcast.readers.cells import FileInfo
 from rollcast.readers.code_pages import mentioning
-from rollcast.readers.kinds import Kind
 from rollcast.readers.missing import SuspectCode
-from rollcast.readers.reader import Reading, read_series
+from rollcast.readers.reader import ParsedFile, read_series
 from rollcast.readers.roles import UnclearTargetError
-from rollcast.readers.rows import Rows, read_rows
+from rollcast.readers.rows import TimedRows, read_rows
 from rollcast.readers.values import suspects_in
 from rollcast.readers.wording import counted, listed, quoted
 from rollcast_core.file_options import FileOptions, SeriesKind
@@ -29,11 +29,11 @@ class ColumnReport:
 
 
 @dataclass(frozen=True)
-class Report:
+class InspectionReport:
     """The fields of `inspect --json`. Those about the target are None while no target is chosen."""
 
     file: str
-    origin: Origin
+    origin: FileInfo
     rows: int
     series: int
     first: str
@@ -61,45 +61,45 @@ def inspect_file(path: Path, options: FileOptions, as_json: bool) -> str:
     return json.dumps(asdict(report), indent=2) if as_json else _as_text(report)
 
 
-def _report(path: Path, rows: Rows) -> Report:
-    has_text_target = any(rows.cells.kinds[name] is Kind.TEXT for name in rows.options.target)
+def _report(path: Path, rows: TimedRows) -> InspectionReport:
+    has_text_target = any(rows.cells.types[name] is CellType.TEXT for name in rows.options.target)
     try:
-        reading = read_series(rows, text_target=has_text_target)
-        notes = list(reading.notes)
+        parsed = read_series(rows, text_target=has_text_target)
+        notes = list(parsed.notes)
     except UnclearTargetError as unclear:
-        reading, notes = None, [*rows.notes, str(unclear)]
-    if reading and reading.options.target[0] in reading.table.categories:
+        parsed, notes = None, [*rows.notes, str(unclear)]
+    if parsed and parsed.options.target[0] in parsed.table.categories:
         notes.append("the target is text, which only --task classify can learn")
-    coverage, times = (reading or rows).coverage, rows.timeline.times
-    targets = [reading.columns[name] for name in reading.options.target] if reading else []
-    seconds, fraction = divmod(coverage.step.duration, SECOND)
-    return Report(
+    row_summary, times = (parsed or rows).row_summary, rows.sorted_rows.times
+    targets = [parsed.columns[name] for name in parsed.options.target] if parsed else []
+    seconds, fraction = divmod(row_summary.step.duration, SECOND)
+    return InspectionReport(
         file=str(path),
-        origin=rows.cells.origin,
-        rows=coverage.rows,
-        series=len(reading.table.series) if reading else len(rows.ids or [None]),
-        first=coverage.first,
-        last=coverage.last,
-        step=str(coverage.step),
-        step_seconds=coverage.step.duration / SECOND if fraction else seconds,
-        gaps=coverage.gaps,
-        duplicates=coverage.duplicates,
-        dropped_rows=coverage.dropped,
+        origin=rows.cells.file_info,
+        rows=row_summary.rows,
+        series=len(parsed.table.series) if parsed else len(rows.ids or [None]),
+        first=row_summary.first,
+        last=row_summary.last,
+        step=str(row_summary.step),
+        step_seconds=row_summary.step.duration / SECOND if fraction else seconds,
+        gaps=row_summary.gaps,
+        duplicates=row_summary.duplicates,
+        dropped_rows=row_summary.dropped,
         time_columns=rows.time_columns,
-        target=list(reading.options.target) if reading else [],
-        kind=reading.kind if reading else None,
-        first_value=_value_at(reading, int(times.min()), 0) if reading else None,
-        last_value=_value_at(reading, int(times.max()), -1) if reading else None,
-        missing_values=sum(column.missing for column in targets) if reading else None,
-        conflicts=sum(column.conflicts for column in targets) if reading else None,
-        columns=_column_reports(rows, reading),
+        target=list(parsed.options.target) if parsed else [],
+        kind=parsed.kind if parsed else None,
+        first_value=_value_at(parsed, int(times.min()), 0) if parsed else None,
+        last_value=_value_at(parsed, int(times.max()), -1) if parsed else None,
+        missing_values=sum(column.missing for column in targets) if parsed else None,
+        conflicts=sum(column.conflicts for column in targets) if parsed else None,
+        columns=_column_reports(rows, parsed),
         notes=notes,
     )
 
 
-def _value_at(reading: Reading, instant: int, end: int) -> float | str | None:
+def _value_at(parsed: ParsedFile, instant: int, end: int) -> float | str | None:
     """The target at the file's first or last instant, in the first series that has a reading there."""
-    column = reading.columns[reading.options.target[0]]
+    column = parsed.columns[parsed.options.target[0]]
     for points in column.points:
         if len(points) and points["time"][end] == instant:
             value = float(points["value"][end])
@@ -107,8 +107,8 @@ def _value_at(reading: Reading, instant: int, end: int) -> float | str | None:
     return None
 
 
-def _column_reports(rows: Rows, reading: Reading | None) -> list[ColumnReport]:
-    options = reading.options if reading else rows.options
+def _column_reports(rows: TimedRows, parsed: ParsedFile | None) -> list[ColumnReport]:
+    options = parsed.options if parsed else rows.options
     columns_by_use: dict[str, Sequence[str]] = {
         "time": rows.time_columns,
         "series": options.id_columns,
@@ -119,18 +119,18 @@ def _column_reports(rows: Rows, reading: Reading | None) -> list[ColumnReport]:
     uses = {name: use for use, names in columns_by_use.items() for name in names}
 
     def suspects(name: str) -> list[SuspectCode]:
-        if reading and name in reading.columns:
-            return reading.columns[name].suspects
-        is_spare_number = name not in uses and rows.cells.kinds[name] is Kind.NUMBER
+        if parsed and name in parsed.columns:
+            return parsed.columns[name].suspects
+        is_spare_number = name not in uses and rows.cells.types[name] is CellType.NUMBER
         return suspects_in(rows.cells, name) if is_spare_number and not options.missing else []
 
     return [
         ColumnReport(name, kind, uses.get(name, "ignored"), [suspect.code for suspect in suspects(name)])
-        for name, kind in rows.cells.kinds.items()
+        for name, kind in rows.cells.types.items()
     ]
 
 
-def _as_text(report: Report) -> str:
+def _as_text(report: InspectionReport) -> str:
     facts = {
         "File": f"{report.file} ({_describe(report.origin)})",
         "Rows": f"{report.rows:,} read, {report.dropped_rows:,} dropped",
@@ -150,13 +150,13 @@ def _as_text(report: Report) -> str:
     return "\n\n".join("\n".join(lines) for lines in sections if lines)
 
 
-def _describe(origin: Origin) -> str:
+def _describe(file_info: FileInfo) -> str:
     details = (
-        origin.format,
-        origin.encoding,
-        origin.separator and f"separated by {quoted(origin.separator)}",
-        origin.sheet and f"sheet {quoted(origin.sheet)}",
-        origin.header_line and f"header on line {origin.header_line}",
+        file_info.format,
+        file_info.encoding,
+        file_info.separator and f"separated by {quoted(file_info.separator)}",
+        file_info.sheet and f"sheet {quoted(file_info.sheet)}",
+        file_info.header_line and f"header on line {file_info.header_line}",
     )
     return ", ".join(detail for detail in details if detail)
 

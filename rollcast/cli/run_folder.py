@@ -14,14 +14,14 @@ import orjson
 from rollcast.cli.file_input import load
 from rollcast.cli.options import checking, given
 from rollcast.cli.terminal import aligned
-from rollcast.readers import Reading
+from rollcast.readers import ParsedFile
 from rollcast_core.bundle.folders import DRAFT_NAME, read_fields, remove_matching, require_own_folder, write_atomically
 from rollcast_core.errors import RollcastError
 from rollcast_core.file_options import FileOptions
 from rollcast_training.checkpoint import MODEL_FILE_NAME, RUN_FILE
 from rollcast_training.config import TrainConfig
 from rollcast_training.fit.history import RESUME_FILE_NAME
-from rollcast_training.fit.training import Run, resolve, train
+from rollcast_training.fit.training import TrainingResult, resolve, train
 from rollcast_training.report import page, tables
 from rollcast_training.report.pictures import PICTURE_FILE_NAME
 from rollcast_training.report.workbook import workbook
@@ -46,20 +46,20 @@ def require_run_folder(folder: Path) -> None:
     _refuse_file_at(folder / _PICTURES)
 
 
-def read_job(args: Namespace) -> tuple[Reading, TrainConfig]:
+def read_job(args: Namespace) -> tuple[ParsedFile, TrainConfig]:
     """Returns the data and the settings, once it is known that the run can be written to `--out`."""
     require_run_folder(args.out)
     with checking("training settings"):
         config = resolve(read_config(args))
     if config.report.copy_input:
         _require_room_for_copy(args.out, args.file)
-    reading = load(args, text_target=config.task == "classify")
-    if reading.stamps_have_offsets and not reading.options.timezone:
+    parsed = load(args, text_target=config.task == "classify")
+    if parsed.stamps_have_offsets and not parsed.options.timezone:
         if config.holidays:
             raise RollcastError("holidays are local days, and the file's times are UTC: name its zone with --timezone")
         # This model learns the UTC clock, so no later --timezone may take it for a local one.
-        reading = replace(reading, options=reading.options.model_copy(update={"timezone": "UTC"}))
-    return reading, config
+        parsed = replace(parsed, options=parsed.options.model_copy(update={"timezone": "UTC"}))
+    return parsed, config
 
 
 def read_config(args: Namespace) -> TrainConfig:
@@ -72,11 +72,11 @@ def read_config(args: Namespace) -> TrainConfig:
         return TrainConfig.model_validate(from_file | given(args, TrainConfig))
 
 
-def train_into(folder: Path, file: Path, reading: Reading, config: TrainConfig) -> None:
-    run = train(reading.table, reading.options, config, folder / SCRATCH)
+def train_into(folder: Path, file: Path, parsed: ParsedFile, config: TrainConfig) -> None:
+    run = train(parsed.table, parsed.options, config, folder / SCRATCH)
     run.checkpoint.save(folder)
     remove_report(folder)
-    _write_report(folder, file, reading, run)
+    _write_report(folder, file, parsed, run)
     remove_matching(folder / SCRATCH, _SCRATCH_NAME)
     with contextlib.suppress(OSError):  # it is absent, or holds a user's files
         (folder / SCRATCH).rmdir()
@@ -116,14 +116,14 @@ def _require_room_for_copy(folder: Path, file: Path) -> None:
         raise RollcastError(f"{copy} is not this run's copy of its input, and would be overwritten: move it away")
 
 
-def _write_report(folder: Path, file: Path, reading: Reading, run: Run) -> None:
+def _write_report(folder: Path, file: Path, parsed: ParsedFile, run: TrainingResult) -> None:
     settings = run.checkpoint.config.report
     copy = folder / _INPUT / file.name
     if settings.copy_input and file.resolve() != copy.resolve():
         write_atomically(copy, file.read_bytes())
-    command = ["rollcast", "train", copy if settings.copy_input else file, *_flags(reading.options)]
+    command = ["rollcast", "train", copy if settings.copy_input else file, *_flags(parsed.options)]
     command += ["--config", folder / CONFIG_FILE, "--out", f"{folder}-again"]
-    source = page.Source(file=file.name, sha256=_file_checksum(file), command=shlex.join(map(str, command)))
+    source = page.RunSource(file=file.name, sha256=_file_checksum(file), command=shlex.join(map(str, command)))
 
     sections = page.sections(run)
     metrics = {part: scores.model_dump() for part, scores in run.scores.items()}
@@ -136,7 +136,7 @@ def _write_report(folder: Path, file: Path, reading: Reading, run: Run) -> None:
     for number, section in enumerate(sections, 1):
         files |= {f"{_PICTURES}/{number}-{one.name.replace(' ', '-')}.png": one.png for one in section.pictures}
     if settings.workbook:
-        files[_WORKBOOK] = workbook(run, reading.table, sections)
+        files[_WORKBOOK] = workbook(run, parsed.table, sections)
     for name, written in files.items():
         write_atomically(folder / name, written)
 

@@ -11,8 +11,8 @@ from typing import Self
 
 import polars as pl
 
+from rollcast.readers.cell_types import CellType, infer_column_type
 from rollcast.readers.header import NoTableError
-from rollcast.readers.kinds import Kind, column_kind
 from rollcast.readers.names import folded
 from rollcast.readers.numbers import DecimalMark, decimal_mark_shown
 from rollcast.readers.wording import listed, quoted
@@ -27,7 +27,7 @@ class ColumnNotFound(RollcastError):  # noqa: N818
 
 
 @dataclass(frozen=True)
-class Origin:
+class FileInfo:
     format: str
     encoding: str | None = None
     separator: str | None = None
@@ -41,14 +41,14 @@ class Cells:
     """Trimmed text, null where a cell is empty."""
     lines: pl.Series
     """Where each row is in the file, counted from 1."""
-    origin: Origin
+    file_info: FileInfo
     value_column: str | None = None
     """The column that the readings were gathered in, where the times ran across the header."""
     encoding_guess: str | None = None
     """A remark for the user, where a legacy code page was guessed."""
 
     @classmethod
-    def of_table(cls, frame: pl.DataFrame, header: Sequence[str], first_line: int, origin: Origin) -> Self:
+    def of_table(cls, frame: pl.DataFrame, header: Sequence[str], first_line: int, file_info: FileInfo) -> Self:
         """Names the columns of trimmed text, and leaves out empty rows and columns that have no name."""
         columns = [
             column.alias(name)
@@ -58,7 +58,7 @@ class Cells:
         if not columns or not frame.height:
             raise NoTableError
         lines = pl.int_range(first_line, first_line + frame.height, dtype=pl.UInt32, eager=True)
-        cells = cls(pl.DataFrame(columns), lines, origin)
+        cells = cls(pl.DataFrame(columns), lines, file_info)
         return cells.where(cells.frame.select(pl.any_horizontal(pl.all().is_not_null())).to_series())
 
     def where(self, keep: pl.Series) -> Self:
@@ -86,7 +86,7 @@ class Cells:
     def cite(self, columns: str | Sequence[str], row: int) -> str:
         """The text of a row in one or more columns, and its place, for a message."""
         texts = [self.frame[row, name] or "" for name in ([columns] if isinstance(columns, str) else columns)]
-        return f"{quoted(' '.join(texts))} on {'line' if self.origin.separator else 'row'} {self.lines[row]}"
+        return f"{quoted(' '.join(texts))} on {'line' if self.file_info.separator else 'row'} {self.lines[row]}"
 
     def sample(self, name: str) -> list[str]:
         size = min(max(_SAMPLED_CELLS // self.frame.width, _SAMPLED_ROWS.start), _SAMPLED_ROWS.stop)
@@ -94,21 +94,21 @@ class Cells:
         return (filled if len(filled) <= size else filled.sample(size, seed=0)).to_list()
 
     @cached_property
-    def kinds(self) -> dict[str, Kind]:
-        return {name: self._kind(name) for name in self.names}
+    def types(self) -> dict[str, CellType]:
+        return {name: self._infer_type(name) for name in self.names}
 
-    def _kind(self, name: str) -> Kind:
-        kind = column_kind(self.sample(name))
-        if kind is Kind.EMPTY:
-            return column_kind(self.frame[name].drop_nulls().unique(maintain_order=True).head(100))
-        return kind
+    def _infer_type(self, name: str) -> CellType:
+        cell_type = infer_column_type(self.sample(name))
+        if cell_type is CellType.EMPTY:
+            return infer_column_type(self.frame[name].drop_nulls().unique(maintain_order=True).head(100))
+        return cell_type
 
-    def named(self, *kinds: Kind) -> list[str]:
-        return [name for name, kind in self.kinds.items() if kind in kinds]
+    def named(self, *types: CellType) -> list[str]:
+        return [name for name, cell_type in self.types.items() if cell_type in types]
 
     @cached_property
     def decimal_mark(self) -> DecimalMark | None:
-        numbers = [text for name in self.named(Kind.NUMBER) for text in self.sample(name)]
+        numbers = [text for name in self.named(CellType.NUMBER) for text in self.sample(name)]
         return decimal_mark_shown(pl.Series(numbers, dtype=pl.String))
 
 

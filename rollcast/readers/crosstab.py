@@ -6,10 +6,10 @@ import numpy as np
 import polars as pl
 
 from rollcast.readers import names
+from rollcast.readers.cell_types import CellType, infer_cell_type
 from rollcast.readers.cells import Cells, distinct_names
 from rollcast.readers.dates import parse_date
 from rollcast.readers.header import NoTableError
-from rollcast.readers.kinds import Kind, cell_kind
 from rollcast.readers.missing import NO_NUMBER
 from rollcast.readers.numeric_times import is_compact_date_or_epoch, run_of_years, year_in
 from rollcast.readers.wording import counted, listed, quoted
@@ -21,7 +21,7 @@ _FEWEST_PERIODS = 4
 
 def with_times_in_rows(cells: Cells, notes: list[str]) -> Cells:
     """Reads a column for each date, time of day, year, or month or quarter of a year. Other tables pass as they are."""
-    across = [name for name in cells.names if cell_kind(name) in (Kind.DATE, Kind.CLOCK)]
+    across = [name for name in cells.names if infer_cell_type(name) in (CellType.DATE, CellType.CLOCK)]
     if len(across) >= max(_FEWEST_TIMES, len(cells.names) / 2):
         return _unpivot(cells, {name: name for name in across}, None, notes)
     years = {cells.names[column]: str(year) for column, year in run_of_years(cells.names).items()}
@@ -40,12 +40,12 @@ def with_times_in_rows(cells: Cells, notes: list[str]) -> Cells:
 
 def _start_in_year(period: str) -> int | None:
     """The first day of a month, quarter or week, for comparing it with others."""
-    return parse_date(f"2001-{period}", "ymd") if cell_kind(period) is not Kind.DATE else None
+    return parse_date(f"2001-{period}", "ymd") if infer_cell_type(period) is not CellType.DATE else None
 
 
 def _lists_times(cells: Cells, across: set[str]) -> bool:
     def holds_times(name: str) -> bool:
-        if cells.kinds[name] is Kind.DATE:
+        if cells.types[name] is CellType.DATE:
             return name == cells.names[0] or names.TIME.spells(name)
         first = cells.sample(name)[:1]
         return names.TIME.spells(name) and any(t.isdecimal() and is_compact_date_or_epoch(int(t)) for t in first)
@@ -97,7 +97,7 @@ def _unpivot(cells: Cells, across: dict[str, str], partner: str | None, notes: l
         dict(zip(columns, [*(cells.frame[n].gather(row) for n in others), times, values], strict=True))
     )
     turned = replace(cells, frame=frame, lines=cells.lines.gather(row), value_column=value)
-    if cell_kind(next(iter(across))) is Kind.CLOCK:
+    if infer_cell_type(next(iter(across))) is CellType.CLOCK:
         return turned
     order = _days(times) if partner else pl.Series(column)
     return turned.where(_without_padding(values, order, len(across), notes))

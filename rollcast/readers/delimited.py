@@ -9,9 +9,9 @@ from typing import TextIO
 import polars as pl
 
 from rollcast.readers import limits
-from rollcast.readers.cells import Cells, Origin, trimmed
+from rollcast.readers.cell_types import CellType, infer_cell_type
+from rollcast.readers.cells import Cells, FileInfo, trimmed
 from rollcast.readers.header import HEAD_ROWS, Layout, Row, find_layout
-from rollcast.readers.kinds import Kind, cell_kind
 from rollcast.readers.stacked import cells_below_header
 from rollcast_core.errors import RollcastError
 
@@ -42,8 +42,8 @@ def read_delimited(text: TextIO, wanted: Sequence[str], notes: list[str]) -> Cel
         limits.check_shape(height, batch.width)
         batches.append(trimmed(batch))
     header_line = None if layout.header is None else numbered[layout.header][1]
-    origin = Origin("text", text.encoding, separator, header_line=header_line)
-    return cells_below_header(pl.concat(batches, rechunk=False), layout, head_rows, above + 1, origin, notes)
+    file_info = FileInfo("text", text.encoding, separator, header_line=header_line)
+    return cells_below_header(pl.concat(batches, rechunk=False), layout, head_rows, above + 1, file_info, notes)
 
 
 def _find_separator(head: Sequence[str]) -> str:
@@ -56,7 +56,7 @@ def _find_separator(head: Sequence[str]) -> str:
         cells = (cell.strip() for row in rows if len(row) > 1 for cell in row)
         # Spaces also cut timestamps into readable pieces, so they count for little.
         weight = 0.05 if separator == " " else 1
-        return weight * sum(len(cell) for cell in cells if cell_kind(cell) is not Kind.TEXT)
+        return weight * sum(len(cell) for cell in cells if infer_cell_type(cell) is not CellType.TEXT)
 
     return max(_PLAIN_SEPARATORS + " ", key=readable_characters)
 

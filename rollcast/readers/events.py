@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
+from rollcast.readers.cell_types import CellType
 from rollcast.readers.cells import Cells
-from rollcast.readers.kinds import Kind
-from rollcast.readers.timeline import Timeline
+from rollcast.readers.sorted_rows import SortedRows
 from rollcast_core.arrays import Floats
 from rollcast_core.errors import RollcastError
 from rollcast_core.file_options import FileOptions, SeriesKind
@@ -26,29 +26,29 @@ def with_row_count(cells: Cells, options: FileOptions, notes: list[str]) -> tupl
     name = "number of rows"
     if options.target not in ((), (name,)) or options.wide or options.kind not in (None, "events"):
         raise RollcastError("--count forecasts the number of rows: leave out --target, --wide and --kind")
-    if not options.count and cells.named(Kind.NUMBER):
+    if not options.count and cells.named(CellType.NUMBER):
         notes.append("the rows are counted: to add up a column in their place, name it with --target")
     counted = replace(cells, frame=cells.frame.with_columns(pl.lit("1").alias(name)))
     return counted, options.model_copy(update={"target": (name,), "kind": "events", "count": True})
 
 
-def kind_of_rows(timeline: Timeline, values: Floats, options: FileOptions) -> SeriesKind | None:
+def kind_of_rows(sorted_rows: SortedRows, values: Floats, options: FileOptions) -> SeriesKind | None:
     """The kind that only the file's rows can show: `events` by their repeated times, `amount` by their empty cells.
 
     It holds for every series of the file. Other kinds are told from each series' points.
     """
     if options.kind or options.aggregate not in (None, "sum"):
         return options.kind
-    ends = np.append(np.flatnonzero(np.diff(timeline.owners)) + 1, len(timeline.owners))
+    ends = np.append(np.flatnonzero(np.diff(sorted_rows.series_numbers)) + 1, len(sorted_rows.series_numbers))
     starts = np.maximum(np.append(0, ends[:-1]), ends - _ROWS_JUDGED)
     votes: Counter[SeriesKind] = Counter()
     for start, end in list(zip(starts.tolist(), ends.tolist(), strict=True))[:: len(ends) // _VOTERS + 1]:
-        rows, times = timeline.order[start:end], timeline.times[start:end]
+        rows, times = sorted_rows.order[start:end], sorted_rows.times[start:end]
         as_written = rows.argsort()
         if repeats_add_up(times[as_written], np.nan_to_num(values[rows[as_written]]), options.aggregate):
             votes["events"] += 1
             continue
-        points = make_points(times, values[rows])[~timeline.replaced[start:end]]
+        points = make_points(times, values[rows])[~sorted_rows.replaced[start:end]]
         gaps = np.diff(points["time"])
         # A series with a reading at every step would look the same in any kind.
         if len(gaps) > 1 and (gaps.max() > 1.5 * gaps.min() or np.isnan(points["value"]).any()):

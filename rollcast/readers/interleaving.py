@@ -21,7 +21,7 @@ _FEWEST_JUDGED_ROWS = 5000
 _ROWS_PER_GROUP = 50
 
 
-class Verdict(Enum):
+class SeriesEvidence(Enum):
     OWN_CLOCKS = auto()
     """The times alone show several series."""
     OWN_READINGS = auto()
@@ -31,7 +31,7 @@ class Verdict(Enum):
 
 
 @dataclass(frozen=True)
-class Sample:
+class RowSample:
     """Rows in order of `parents`, then of `times`."""
 
     parents: pl.Series
@@ -42,7 +42,7 @@ class Sample:
     readings: Sequence[pl.Series]
 
 
-def judge(sample: Sample, groups: pl.Series) -> Verdict:
+def weigh_evidence(sample: RowSample, groups: pl.Series) -> SeriesEvidence:
     """Whether `groups`, which divide the sample's parents further, are series."""
     rows = (
         pl.DataFrame({"parent": sample.parents, "group": groups, "time": sample.times, "place": sample.places})
@@ -55,7 +55,7 @@ def judge(sample: Sample, groups: pl.Series) -> Verdict:
     gaps = rows.select(pl.col("time").diff().over("parent")).to_series().drop_nulls().to_numpy()
     gaps = gaps[gaps > 0]
     if not len(gaps):
-        return Verdict.ONE_SERIES
+        return SeriesEvidence.ONE_SERIES
     usual_gap = float(np.median(gaps))
     is_even = np.mean(np.abs(gaps - usual_gap) <= 0.1 * usual_gap) >= 0.7
     if step := _own_step(rows):
@@ -63,18 +63,20 @@ def judge(sample: Sample, groups: pl.Series) -> Verdict:
         filled = turns * usual_gap / step if is_even else 0
         # Weekdays, months and opening hours take turns just as regularly as rooms do.
         if turns > 2 and filled > 0.25 and any(abs(step / cycle - 1) < 0.02 for cycle in _CALENDAR_CYCLES):
-            return Verdict.UNCLEAR
+            return SeriesEvidence.UNCLEAR
         if filled < 0.9:
-            return Verdict.OWN_CLOCKS
+            return SeriesEvidence.OWN_CLOCKS
         in_blocks = count_runs(rows.sort("place")["group"]) == rows["group"].n_unique()
-        return Verdict.OWN_READINGS if in_blocks or _readings_zigzag(rows) else Verdict.UNCLEAR
+        return SeriesEvidence.OWN_READINGS if in_blocks or _readings_zigzag(rows) else SeriesEvidence.UNCLEAR
     on_one_grid = np.mean(np.abs(gaps / usual_gap - np.maximum(np.rint(gaps / usual_gap), 1)) <= 0.1) >= 0.7
     runs = count_runs(rows["group"])
     alternates = runs > max(rows.height / 4, 4 * rows["group"].n_unique())
     if on_one_grid or not alternates or rows.height < _FEWEST_IRREGULAR_ROWS:
-        return Verdict.ONE_SERIES
+        return SeriesEvidence.ONE_SERIES
     # A status that is logged on change never comes twice in a row.
-    return Verdict.OWN_READINGS if runs < 0.95 * rows.height and _readings_zigzag(rows) else Verdict.UNCLEAR
+    return (
+        SeriesEvidence.OWN_READINGS if runs < 0.95 * rows.height and _readings_zigzag(rows) else SeriesEvidence.UNCLEAR
+    )
 
 
 def _own_step(rows: pl.DataFrame) -> float | None:

@@ -7,12 +7,12 @@ from itertools import islice
 from typing import Any, TypeAlias
 
 from rollcast.readers import names
-from rollcast.readers.kinds import Kind, cell_kind
+from rollcast.readers.cell_types import CellType, infer_cell_type
 from rollcast.readers.numeric_times import is_compact_date_or_epoch, year_in
 from rollcast.readers.wording import listed, quoted
 from rollcast_core.errors import RollcastError
 
-Record: TypeAlias = Mapping[str, str]
+JsonRecord: TypeAlias = Mapping[str, str]
 
 KEY_COLUMN = "series key"
 
@@ -21,13 +21,13 @@ _SHORTEST_NESTED_SERIES = 5
 
 
 @dataclass(frozen=True)
-class Table:
+class JsonTable:
     path: str
     """The keys that lead to it, joined with dots."""
-    records: list[Record]
+    records: list[JsonRecord]
 
 
-def find_records(document: object, sheet: str | None, wanted: Sequence[str], notes: list[str]) -> list[Record]:
+def find_records(document: object, sheet: str | None, wanted: Sequence[str], notes: list[str]) -> list[JsonRecord]:
     """`sheet` and the `wanted` columns choose among several tables."""
     tables = _tables(document, "")
     if not tables:
@@ -67,13 +67,13 @@ def is_timed_record(value: object) -> bool:
     return all(len(table.records) < _SHORTEST_NESTED_SERIES for table in _tables(value, ""))
 
 
-def _tables(value: object, path: str, siblings: Sequence[object] = ()) -> list[Table]:
+def _tables(value: object, path: str, siblings: Sequence[object] = ()) -> list[JsonTable]:
     if isinstance(value, list):
         return _in_array([item for item in value if item is not None], path, siblings)
     if not isinstance(value, dict):
         return []
     if records := _keyed_by_time(value) or _parallel_arrays(value):
-        return [Table(path, records)]
+        return [JsonTable(path, records)]
     children = {
         key: tables
         for key, child in value.items()
@@ -83,44 +83,46 @@ def _tables(value: object, path: str, siblings: Sequence[object] = ()) -> list[T
     # Tables with the same columns, each under a key of its own, are the series of one table.
     if len(found) == len(children) > 1 and len({frozenset(table.records[0]) for table in found}) == 1:
         keyed = zip(children, found, strict=True)
-        return [Table(path, [{**record, KEY_COLUMN: key} for key, table in keyed for record in table.records])]
+        return [JsonTable(path, [{**record, KEY_COLUMN: key} for key, table in keyed for record in table.records])]
     return found
 
 
-def _in_array(items: list[Any], path: str, siblings: Sequence[object]) -> list[Table]:
+def _in_array(items: list[Any], path: str, siblings: Sequence[object]) -> list[JsonTable]:
     if items and all(isinstance(item, list) and not _is_nested(item) for item in items):
         records = _rows_as_records(items, siblings)
-        return [Table(path, records)] if _has_times(records) else []
+        return [JsonTable(path, records)] if _has_times(records) else []
     if any(map(is_timed_record, items[:_JUDGED_RECORDS])) and not any(isinstance(item, list) for item in items):
-        return [Table(path, [flattened(item) for item in items])]
+        return [JsonTable(path, [flattened(item) for item in items])]
     # Each item wraps a series or a page, and what it says about that holds for all of its records.
-    by_path: dict[str, list[Record]] = {}
+    by_path: dict[str, list[JsonRecord]] = {}
     for item in items:
         for table in _tables(item, path):
             about = flattened(item) if isinstance(item, dict) and not _keyed_by_time(item) else {}
-            about = {key: text for key, text in about.items() if len(items) > 1 or cell_kind(text) is Kind.TEXT}
+            about = {
+                key: text for key, text in about.items() if len(items) > 1 or infer_cell_type(text) is CellType.TEXT
+            }
             by_path.setdefault(table.path, []).extend(_with_cells(record, about) for record in table.records)
-    return [Table(inner_path, records) for inner_path, records in by_path.items()]
+    return [JsonTable(inner_path, records) for inner_path, records in by_path.items()]
 
 
-def _with_cells(record: Record, more: Record) -> Record:
+def _with_cells(record: JsonRecord, more: JsonRecord) -> JsonRecord:
     return {**record, **{f"parent.{key}" if key in record else key: text for key, text in more.items()}}
 
 
-def _rows_as_records(rows: list[list[Any]], siblings: Sequence[object]) -> list[Record]:
+def _rows_as_records(rows: list[list[Any]], siblings: Sequence[object]) -> list[JsonRecord]:
     """Rows such as `[time, value]`, whose names may be in the first row or in an array beside them."""
     width = max(map(len, rows))
     header = [f"column {number}" for number in range(1, width + 1)]
     for candidate in (rows[0], *siblings):
         if isinstance(candidate, list) and len(candidate) == width:
             given = [name.get("name") if isinstance(name, dict) else name for name in candidate]
-            if all(isinstance(name, str) and cell_kind(name) is Kind.TEXT for name in given):
+            if all(isinstance(name, str) and infer_cell_type(name) is CellType.TEXT for name in given):
                 header, rows = list(map(str, given)), rows[1:] if candidate is rows[0] else rows
                 break
     return [flattened(dict(zip(header, row, strict=False))) for row in rows]
 
 
-def _keyed_by_time(value: dict[str, Any]) -> list[Record]:
+def _keyed_by_time(value: dict[str, Any]) -> list[JsonRecord]:
     if len(value) < 2 or not all(_is_time("time", key) for key in islice(value, _JUDGED_RECORDS)):
         return []
     # Keys that look like times may as well be ids or days, each with a table of its own.
@@ -130,7 +132,7 @@ def _keyed_by_time(value: dict[str, Any]) -> list[Record]:
     return [_with_cells({"time": key}, record) for key, record in zip(value, cells, strict=True)]
 
 
-def _parallel_arrays(value: dict[str, Any]) -> list[Record]:
+def _parallel_arrays(value: dict[str, Any]) -> list[JsonRecord]:
     arrays = dict(_arrays(value, ""))
     timed = [key for key in value if any(_is_time(key, item) for item in arrays.get(key, [])[:_JUDGED_RECORDS])]
     if not timed or len(arrays) < 2:
@@ -164,7 +166,7 @@ def _is_nested(items: list[Any]) -> bool:
     return any(isinstance(item, list | dict) for item in items)
 
 
-def _has_times(records: Sequence[Record]) -> bool:
+def _has_times(records: Sequence[JsonRecord]) -> bool:
     return any(_is_time(key, text) for record in records[:_JUDGED_RECORDS] for key, text in record.items())
 
 
@@ -172,13 +174,13 @@ def _is_time(key: str, value: object) -> bool:
     if not isinstance(value, str):
         return False
     whole = value.partition(".")[0]
-    if cell_kind(value) is not Kind.NUMBER or not whole.isdecimal():
-        return cell_kind(value) is Kind.DATE
+    if infer_cell_type(value) is not CellType.NUMBER or not whole.isdecimal():
+        return infer_cell_type(value) is CellType.DATE
     if names.TIME.occurs_in(key) and year_in(whole) is not None:
         return True
     return is_compact_date_or_epoch(float(whole)) and (len(whole) > 7 or names.TIME.occurs_in(key))
 
 
-def _has_columns(table: Table, wanted: Sequence[str]) -> bool:
+def _has_columns(table: JsonTable, wanted: Sequence[str]) -> bool:
     columns = {names.folded(key) for record in table.records[:_JUDGED_RECORDS] for key in record}
     return columns.issuperset(map(names.folded, wanted))

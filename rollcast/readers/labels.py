@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import polars as pl
 
 from rollcast.readers import names
+from rollcast.readers.cell_types import CellType, infer_cell_type
 from rollcast.readers.cells import Cells
-from rollcast.readers.kinds import Kind, cell_kind
 from rollcast.readers.values import holds_codes
 
 _FEW_IDS = 20
@@ -18,7 +18,7 @@ def label_columns(cells: Cells, spare: Sequence[str], targets: Sequence[str]) ->
     def could_be_ids(name: str) -> bool:
         sample = set(cells.sample(name))
         is_whole = all(text.removesuffix(".0").isdecimal() for text in sample)
-        return cells.kinds[name] is not Kind.NUMBER or is_whole or len(sample) <= _FEW_IDS
+        return cells.types[name] is not CellType.NUMBER or is_whole or len(sample) <= _FEW_IDS
 
     most = cells.frame.height / 2
     spare = _without_lone_number(cells, spare, targets)
@@ -27,7 +27,7 @@ def label_columns(cells: Cells, spare: Sequence[str], targets: Sequence[str]) ->
 
 def _without_lone_number(cells: Cells, spare: Sequence[str], targets: Sequence[str]) -> list[str]:
     """Leaves out the column that is bound to become the target."""
-    numbers = [name for name in spare if cells.kinds[name] is Kind.NUMBER and not names.OWNER.spells(name)]
+    numbers = [name for name in spare if cells.types[name] is CellType.NUMBER and not names.OWNER.spells(name)]
     target = cells.value_column or (numbers[0] if len(numbers) == 1 else None)
     return [name for name in spare if targets or name != target]
 
@@ -36,7 +36,7 @@ def one_of_each_grouping(cells: Cells, labels: list[str]) -> list[str]:
     """The likeliest columns first. Of those that group the rows alike, as an id and a name do, one is kept."""
     if len(labels) < 2:
         return labels
-    ranked = sorted(labels, key=lambda name: (not hints_at_ids(name), cells.kinds[name] is not Kind.TEXT))
+    ranked = sorted(labels, key=lambda name: (not hints_at_ids(name), cells.types[name] is not CellType.TEXT))
     first_of_grouping: dict[bytes, str] = {}
     for name in ranked:
         # Columns that group alike bring in their new values on the same rows, so few need comparing in full.
@@ -59,7 +59,7 @@ def without_implied(cells: Cells, columns: Sequence[str]) -> tuple[str, ...]:
 
 
 def holds_text(cells: Cells, name: str) -> bool:
-    return any(cell_kind(text) is Kind.TEXT for text in cells.sample(name)) or holds_codes(cells.frame[name])
+    return any(infer_cell_type(text) is CellType.TEXT for text in cells.sample(name)) or holds_codes(cells.frame[name])
 
 
 def hints_at_ids(name: str) -> bool:
@@ -74,7 +74,7 @@ def describes_rows(cells: Cells, name: str) -> bool:
     if is_said and not hints_at_ids(name):
         return True
     words = set(cells.sample(name))
-    is_label = cells.kinds[name] in (Kind.TEXT, Kind.NUMBER)
+    is_label = cells.types[name] in (CellType.TEXT, CellType.NUMBER)
     return not is_label or 2 * sum(map(names.CONDITION_VALUE.spells, words)) > len(words)
 
 

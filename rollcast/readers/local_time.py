@@ -3,11 +3,11 @@
 import numpy as np
 import polars as pl
 
+from rollcast.readers.cell_types import CellType
 from rollcast.readers.cells import Cells
-from rollcast.readers.kinds import Kind
 from rollcast.readers.missing import NO_NUMBER
-from rollcast.readers.stamps import Stamps
-from rollcast.readers.timeline import Timeline
+from rollcast.readers.sorted_rows import SortedRows
+from rollcast.readers.timestamps import Timestamps
 from rollcast_core.arrays import Ints, Mask
 from rollcast_core.errors import RollcastError
 from rollcast_core.file_options import FileOptions
@@ -17,7 +17,9 @@ from rollcast_core.time.steps import Step
 _CLOCK_CHANGE_MONTHS = (3, 4, 9, 10, 11)
 
 
-def to_instants(cells: Cells, columns: list[str], stamps: Stamps, owners: Ints, options: FileOptions) -> Ints:
+def to_instants(
+    cells: Cells, columns: list[str], stamps: Timestamps, series_numbers: Ints, options: FileOptions
+) -> Ints:
     wall, zone = stamps.wall.to_numpy(), options.zone
     is_local = stamps.offsets.is_null().to_numpy()
     as_written = wall if is_local.all() else (stamps.wall - stamps.offsets.fill_null(0)).to_numpy()
@@ -25,7 +27,7 @@ def to_instants(cells: Cells, columns: list[str], stamps: Stamps, owners: Ints, 
     def localised(times: Ints) -> Ints:
         if zone == "UTC" or not is_local.any():
             return times
-        return np.where(is_local, _localise(times, owners, zone), times)
+        return np.where(is_local, _localise(times, series_numbers, zone), times)
 
     def skipped(times: Ints) -> Mask:
         # Daily points keep their day where the clocks skip their hour.
@@ -38,7 +40,7 @@ def to_instants(cells: Cells, columns: list[str], stamps: Stamps, owners: Ints, 
     unfit = skipped(as_written)
     if options.stamp != "end" and not unfit.any():
         return localised(as_written)
-    step = Timeline.of_rows(owners, as_written).step("UTC")
+    step = SortedRows.of_rows(series_numbers, as_written).step("UTC")
     starts = _one_step_back(as_written, step, "UTC" if is_local.any() else zone)
     starts_fit = not skipped(starts).any()
     if options.stamp == "end" and starts_fit:
@@ -58,7 +60,7 @@ def to_instants(cells: Cells, columns: list[str], stamps: Stamps, owners: Ints, 
 def _hold_readings(cells: Cells, rows: Mask, keys: list[str]) -> Mask:
     """Exports with 24 rows for every day leave the skipped hour blank, which does no harm."""
     part = cells.frame.filter(rows)
-    readings = [part[name] for name in cells.named(Kind.NUMBER) if name not in keys]
+    readings = [part[name] for name in cells.named(CellType.NUMBER) if name not in keys]
     blanks = [column.fill_null("").str.to_lowercase().is_in(NO_NUMBER) for column in readings]
     return ~np.all(blanks, axis=0) if blanks else np.ones(part.height, dtype=bool)
 
@@ -67,19 +69,19 @@ def _one_step_back(times: Ints, step: Step | None, zone: str) -> Ints:
     return step.from_axis(step.to_axis(times, zone) - step.width, zone) if step else times
 
 
-def _localise(wall: Ints, owners: Ints, zone: str) -> Ints:
+def _localise(wall: Ints, series_numbers: Ints, zone: str) -> Ints:
     instants = from_wall(wall, zone)
     later = wall - utc_offsets(wall + DAY, zone)
     twice = np.flatnonzero((later != instants) & (to_wall(later, zone) == wall))
     if len(twice):
-        second = twice[_is_second_pass(wall, owners, twice)]
+        second = twice[_is_second_pass(wall, series_numbers, twice)]
         instants[second] = later[second]
     return instants
 
 
-def _is_second_pass(wall: Ints, owners: Ints, twice: Ints) -> Mask:
+def _is_second_pass(wall: Ints, series_numbers: Ints, twice: Ints) -> Mask:
     """Which of the rows in a repeated hour come after the clocks went back, going by the file's order."""
-    rows = pl.DataFrame({"owner": owners, "wall": wall})
+    rows = pl.DataFrame({"owner": series_numbers, "wall": wall})
     time, row = pl.col("wall"), pl.col("row")
     directions = rows.group_by("owner").agg(newest_first=time.diff().sign().sum() < 0)
     repeats = pl.len().over("owner", "wall")
@@ -96,12 +98,12 @@ def _is_second_pass(wall: Ints, owners: Ints, twice: Ints) -> Mask:
     )
 
 
-def looks_local(timeline: Timeline, step: Step) -> bool:
+def looks_local(sorted_rows: SortedRows, step: Step) -> bool:
     """Whether hours are skipped or doubled mainly when clocks change: early on spring and autumn Sundays."""
     if step.duration > HOUR:
         return False
-    gaps = np.diff(timeline.times)
-    for odd in (timeline.times[:-1][gaps == step.duration + HOUR], timeline.times[timeline.replaced]):
+    gaps = np.diff(sorted_rows.times)
+    for odd in (sorted_rows.times[:-1][gaps == step.duration + HOUR], sorted_rows.times[sorted_rows.replaced]):
         month = odd.astype("datetime64[us]").astype("datetime64[M]").astype(np.int64) % 12 + 1
         at_change = (weekday(odd) == 6) & (odd % DAY <= 3 * HOUR) & np.isin(month, _CLOCK_CHANGE_MONTHS)
         if len(odd) and at_change.mean() >= 0.25:

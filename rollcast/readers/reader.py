@@ -10,8 +10,8 @@ from rollcast.readers.code_pages import mentioning
 from rollcast.readers.events import kind_of_rows, spanning_the_file
 from rollcast.readers.missing import SuspectCode
 from rollcast.readers.roles import UnclearTargetError, spare_columns, with_target
-from rollcast.readers.rows import Coverage, Rows, read_rows
-from rollcast.readers.values import Values, read_values
+from rollcast.readers.rows import RowSummary, TimedRows, read_rows
+from rollcast.readers.values import ColumnValues, read_values
 from rollcast.readers.wording import counted, listed, quoted
 from rollcast_core.errors import RollcastError
 from rollcast_core.file_options import FileOptions, SeriesKind
@@ -36,7 +36,7 @@ class Column:
 
 
 @dataclass(frozen=True)
-class Reading:
+class ParsedFile:
     table: SeriesTable
     """The points as the file has them, on no grid."""
     options: FileOptions
@@ -45,7 +45,7 @@ class Reading:
     """That of most of the series. The options have one only where it holds for all."""
     stamps_have_offsets: bool
     notes: list[str]
-    coverage: Coverage
+    row_summary: RowSummary
     columns: Mapping[str, Column]
     """The targets, then the other inputs."""
     ignored: list[str]
@@ -57,16 +57,18 @@ class Reading:
     def require_settled(self) -> None:
         if self.suspects and not self.options.missing:
             raise RollcastError(str(self.suspects[0]))
-        options, coverage = self.options, self.coverage
+        options, row_summary = self.options, self.row_summary
         is_told = options.kind or options.aggregate or options.series != options.id_columns
-        if 2 * coverage.duplicates > coverage.rows and not (is_told or self.table.categories.get(options.target[0])):
+        if 2 * row_summary.duplicates > row_summary.rows and not (
+            is_told or self.table.categories.get(options.target[0])
+        ):
             raise RollcastError(
-                f"{coverage.duplicates:,} of {coverage.rows:,} rows repeat a time: pass --kind events and a --target "
-                "if such rows add up, or --kind level if the last one counts"
+                f"{row_summary.duplicates:,} of {row_summary.rows:,} rows repeat a time: "
+                "pass --kind events and a --target if such rows add up, or --kind level if the last one counts"
             )
 
     def summary(self) -> str:
-        coverage, options = self.coverage, self.options
+        row_summary, options = self.row_summary, self.options
         uses = {
             "Target": options.target,
             "series": options.id_columns,
@@ -75,17 +77,17 @@ class Reading:
         }
         missing = sum(self.columns[name].missing for name in options.target)
         lines = [
-            f"Read {counted(coverage.rows, 'row')}, {len(self.table.series):,} series, "
-            f"{coverage.first} to {coverage.last}, step {coverage.step}",
+            f"Read {counted(row_summary.rows, 'row')}, {len(self.table.series):,} series, "
+            f"{row_summary.first} to {row_summary.last}, step {row_summary.step}",
             "; ".join(f"{use} {listed(columns, 6)}" for use, columns in uses.items() if columns),
-            f"{counted(coverage.gaps, 'gap')}, {counted(missing, 'missing value')}, "
-            f"{counted(coverage.duplicates, 'repeated time')}, {counted(coverage.dropped, 'dropped row')}",
+            f"{counted(row_summary.gaps, 'gap')}, {counted(missing, 'missing value')}, "
+            f"{counted(row_summary.duplicates, 'repeated time')}, {counted(row_summary.dropped, 'dropped row')}",
             *([f"Ignored columns: {listed(self.ignored, 30)}"] if self.ignored else []),
         ]
         return "\n".join(lines + [f"Note: {note}" for note in self.notes])
 
 
-def read_file(path: Path, options: FileOptions, *, text_target: bool = False, stand_in: bool = False) -> Reading:
+def read_file(path: Path, options: FileOptions, *, text_target: bool = False, stand_in: bool = False) -> ParsedFile:
     """Reads any supported file. With `text_target`, as for a classifier, the target may be a category.
 
     With `stand_in` the target is a feature in a missing label's place, and is read as one.
@@ -95,7 +97,7 @@ def read_file(path: Path, options: FileOptions, *, text_target: bool = False, st
         return read_series(rows, text_target=text_target, stand_in=stand_in)
 
 
-def read_series(rows: Rows, *, text_target: bool = False, stand_in: bool = False) -> Reading:
+def read_series(rows: TimedRows, *, text_target: bool = False, stand_in: bool = False) -> ParsedFile:
     notes = list(rows.notes)
     options, columns = _read_targets(rows, notes, text_target=text_target, stand_in=stand_in)
     for name in (*options.feature, *options.known):
@@ -112,26 +114,26 @@ def read_series(rows: Rows, *, text_target: bool = False, stand_in: bool = False
         suspects = [suspect for column in columns.values() for suspect in column.suspects]
         notes += map(str, suspects[:_MOST_SUSPECTS_SHOWN])
 
-    first_day = to_wall(rows.timeline.times.min(keepdims=True), options.zone) // DAY * DAY
-    first, last = int(from_wall(first_day, options.zone)[0]), int(rows.timeline.times.max())
+    first_day = to_wall(rows.sorted_rows.times.min(keepdims=True), options.zone) // DAY * DAY
+    first, last = int(from_wall(first_day, options.zone)[0]), int(rows.sorted_rows.times.max())
     series = {
         series_id: Series(spanning_the_file(one.target, first, last, options.kind), one.features)
         for series_id, one in series.items()
         if len(one.target)
     }
     targets = [one.target for one in series.values()]
-    kind, coverage = options.kind or shared_kind(targets, options.aggregate), rows.coverage
+    kind, row_summary = options.kind or shared_kind(targets, options.aggregate), rows.row_summary
     if kind in ("state", "events") and not text_target:
-        coverage = replace(coverage, step=shared_step(targets, options.zone, kind) or coverage.step)
+        row_summary = replace(row_summary, step=shared_step(targets, options.zone, kind) or row_summary.step)
     notes += _kind_notes(options, rows)
     categories = {name: column.categories for name, column in columns.items() if column.categories}
     ignored = spare_columns(rows.cells, rows.time_columns, options)
-    table = SeriesTable(series, coverage.step, categories)
-    return Reading(table, options, kind, rows.stamps_have_offsets, notes, coverage, columns, ignored)
+    table = SeriesTable(series, row_summary.step, categories)
+    return ParsedFile(table, options, kind, rows.stamps_have_offsets, notes, row_summary, columns, ignored)
 
 
 def _read_targets(
-    rows: Rows, notes: list[str], *, text_target: bool, stand_in: bool
+    rows: TimedRows, notes: list[str], *, text_target: bool, stand_in: bool
 ) -> tuple[FileOptions, dict[str, Column]]:
     """With the options, now that they have the targets and any kind that the first one's rows show."""
     try:
@@ -144,7 +146,7 @@ def _read_targets(
     for name in options.target:
         values = _read_values(rows, name, notes, may_be_text=text_target, is_label=text_target and not stand_in)
         if not (columns or text_target):
-            options = options.model_copy(update={"kind": kind_of_rows(rows.timeline, values.numbers, options)})
+            options = options.model_copy(update={"kind": kind_of_rows(rows.sorted_rows, values.numbers, options)})
         column = _to_column(rows, values, add_up=options.kind == "events")
         columns[name] = column if text_target else _without_lone_codes(column)
     if options.kind != "events":
@@ -152,26 +154,28 @@ def _read_targets(
     return options, columns
 
 
-def _kind_notes(options: FileOptions, rows: Rows) -> list[str]:
+def _kind_notes(options: FileOptions, rows: TimedRows) -> list[str]:
     if options.kind == "events" and not rows.options.kind:
         return [
             "the rows are read as events, which add up and are zero in a step with none: "
             "if such a step is unknown, pass --kind amount or --kind level"
         ]
-    if not options.kind and rows.coverage.duplicates > _MANY_REPEATS * rows.coverage.rows:
+    if not options.kind and rows.row_summary.duplicates > _MANY_REPEATS * rows.row_summary.rows:
         return ["of rows that share a time only the last counts: if they add up, pass --kind events and a --target"]
     return []
 
 
-def _read_values(rows: Rows, name: str, notes: list[str], *, may_be_text: bool, is_label: bool = False) -> Values:
+def _read_values(
+    rows: TimedRows, name: str, notes: list[str], *, may_be_text: bool, is_label: bool = False
+) -> ColumnValues:
     values = read_values(rows.cells, name, rows.options.missing, notes, may_be_text=may_be_text, is_label=is_label)
     if name in (*rows.options.feature, *rows.options.known) and np.isnan(values.numbers).all():
         notes.append(f"column {quoted(name)} holds no values")
     return values
 
 
-def _to_column(rows: Rows, values: Values, *, add_up: bool = False) -> Column:
-    points, conflicts = rows.timeline.points(values.numbers, len(rows.ids) if rows.ids else 1, add_up)
+def _to_column(rows: TimedRows, values: ColumnValues, *, add_up: bool = False) -> Column:
+    points, conflicts = rows.sorted_rows.points(values.numbers, len(rows.ids) if rows.ids else 1, add_up)
     return Column(points, values.categories, list(values.suspects), int(np.isnan(values.numbers).sum()), conflicts)
 
 

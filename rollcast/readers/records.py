@@ -10,9 +10,9 @@ from typing import BinaryIO, TextIO
 import polars as pl
 
 from rollcast.readers import limits
-from rollcast.readers.cells import Cells, Origin, trimmed
+from rollcast.readers.cells import Cells, FileInfo, trimmed
 from rollcast.readers.header import NoTableError
-from rollcast.readers.json_tables import Record, find_records, flattened, is_timed_record
+from rollcast.readers.json_tables import JsonRecord, find_records, flattened, is_timed_record
 from rollcast.readers.zones import as_local_text
 from rollcast_core.errors import RollcastError
 from rollcast_core.time.clock import zone_names
@@ -33,7 +33,7 @@ def read_parquet(stream: BinaryIO) -> Cells:
         frame = pl.DataFrame([_as_text(column) for column in table.select(pl.selectors.by_name(flat)).collect()])
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
         raise RollcastError(f"the Parquet file is damaged ({error}): export it again") from None
-    return Cells.of_table(trimmed(frame), frame.columns, 1, Origin("Parquet"))
+    return Cells.of_table(trimmed(frame), frame.columns, 1, FileInfo("Parquet"))
 
 
 def _as_text(column: pl.Series) -> pl.Series:
@@ -48,20 +48,20 @@ def read_json(text: TextIO, sheet: str | None, wanted: Sequence[str], notes: lis
     try:
         if not is_lines:
             document = _parse(_joined(chain(head, lines)), 1)
-            return _to_cells(find_records(document, sheet, wanted, notes), Origin("JSON", text.encoding))
+            return _to_cells(find_records(document, sheet, wanted, notes), FileInfo("JSON", text.encoding))
         values = (_parse(line.strip().removesuffix(","), number) for number, line in chain(head, lines))
         first = next(values)
-        records: Iterable[Record]
+        records: Iterable[JsonRecord]
         if is_timed_record(first):
             records = map(flattened, chain([first], values))
         else:
             records = find_records([first, *values], sheet, wanted, notes)
-        return _to_cells(records, Origin("JSON Lines", text.encoding))
+        return _to_cells(records, FileInfo("JSON Lines", text.encoding))
     except RecursionError:
         raise RollcastError("the JSON is nested too deeply: write one flat object on each line") from None
 
 
-def _to_cells(records: Iterable[Record], origin: Origin) -> Cells:
+def _to_cells(records: Iterable[JsonRecord], file_info: FileInfo) -> Cells:
     remaining = iter(records)
     batches: list[pl.DataFrame] = []
     keys: dict[str, None] = {}
@@ -72,7 +72,7 @@ def _to_cells(records: Iterable[Record], origin: Origin) -> Cells:
     if not keys:
         raise NoTableError
     frame = trimmed(pl.concat(batches, how="diagonal"))
-    return Cells.of_table(frame, frame.columns, 1, origin)
+    return Cells.of_table(frame, frame.columns, 1, file_info)
 
 
 def _is_whole_object(line: str) -> bool:

@@ -6,8 +6,8 @@ from collections import Counter
 import polars as pl
 
 from rollcast.readers import names
+from rollcast.readers.cell_types import CellType
 from rollcast.readers.cells import Cells
-from rollcast.readers.kinds import Kind
 from rollcast.readers.values import holds_codes
 from rollcast.readers.wording import listed, quoted
 from rollcast_core.errors import RollcastError
@@ -60,8 +60,8 @@ def with_target(
     spare = spare_columns(cells, time_columns, options)
     if cells.value_column in spare and not options.wide:
         return options.model_copy(update={"target": (cells.value_column,)})
-    kinds = (Kind.NUMBER, Kind.TRUTH, Kind.TEXT) if text_target else (Kind.NUMBER,)
-    targets = [name for name in spare if cells.kinds[name] in kinds and not _is_bookkeeping(cells, name)]
+    types = (CellType.NUMBER, CellType.TRUTH, CellType.TEXT) if text_target else (CellType.NUMBER,)
+    targets = [name for name in spare if cells.types[name] in types and not _is_bookkeeping(cells, name)]
     targets = [name for name in targets if not _restates_year(cells, name, time_columns[0])]
     if len(targets) == 1 or (targets and options.wide):
         return options.model_copy(update={"target": tuple(targets)})

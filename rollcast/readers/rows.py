@@ -15,9 +15,9 @@ from rollcast.readers.local_time import looks_local, to_instants
 from rollcast.readers.roles import resolve_names, spare_columns
 from rollcast.readers.series_columns import find_series_columns, refuse_merged_series
 from rollcast.readers.series_ids import number_series
-from rollcast.readers.stamps import Stamps, read_stamps, says_utc
+from rollcast.readers.sorted_rows import SortedRows, find_strays
 from rollcast.readers.time_columns import find_time_columns
-from rollcast.readers.timeline import Timeline, find_strays
+from rollcast.readers.timestamps import Timestamps, read_stamps, says_utc
 from rollcast.readers.values import tolerated
 from rollcast.readers.wording import counted, listed, quoted
 from rollcast.readers.zones import zone_with
@@ -29,7 +29,7 @@ from rollcast_core.time.steps import Step
 
 
 @dataclass(frozen=True)
-class Coverage:
+class RowSummary:
     rows: int
     """The rows that were kept, before duplicates are merged."""
     dropped: int
@@ -42,29 +42,29 @@ class Coverage:
 
 
 @dataclass(frozen=True)
-class Rows:
+class TimedRows:
     cells: Cells
     options: FileOptions
     """With the file's own spelling of each column."""
     time_columns: list[str]
     ids: list[str] | None
-    timeline: Timeline
-    coverage: Coverage
+    sorted_rows: SortedRows
+    row_summary: RowSummary
     stamps_have_offsets: bool
     notes: list[str]
 
     def require_distinct_times(self) -> None:
         """Stops where series have been merged, unless `--series none` asks for that."""
-        options, timeline = self.options, self.timeline
-        if options.series != options.id_columns or not self.coverage.duplicates:
+        options, sorted_rows = self.options, self.sorted_rows
+        if options.series != options.id_columns or not self.row_summary.duplicates:
             return
-        as_written = timeline.order.argsort()
-        keys = [pl.Series(timeline.owners[as_written]), pl.Series(timeline.times[as_written])]
+        as_written = sorted_rows.order.argsort()
+        keys = [pl.Series(sorted_rows.series_numbers[as_written]), pl.Series(sorted_rows.times[as_written])]
         others = [*spare_columns(self.cells, self.time_columns, options), *options.feature, *options.known]
-        refuse_merged_series(self.cells, self.coverage.duplicates, keys, others, options.target)
+        refuse_merged_series(self.cells, self.row_summary.duplicates, keys, others, options.target)
 
 
-def read_rows(path: Path, options: FileOptions) -> Rows:
+def read_rows(path: Path, options: FileOptions) -> TimedRows:
     find_zone(options.zone)
     notes: list[str] = []
     cells = read_cells(path, options, notes)
@@ -72,8 +72,8 @@ def read_rows(path: Path, options: FileOptions) -> Rows:
         return _timed_rows(cells, options, notes)
 
 
-def _timed_rows(cells: Cells, options: FileOptions, notes: list[str]) -> Rows:
-    if cells.origin.header_line is None and cells.origin.format in ("text", "workbook"):
+def _timed_rows(cells: Cells, options: FileOptions, notes: list[str]) -> TimedRows:
+    if cells.file_info.header_line is None and cells.file_info.format in ("text", "workbook"):
         notes.append("the file has no header, so its columns go by their numbers")
     all_rows = cells.frame.height
     cells, options = with_row_count(cells, options, notes)
@@ -87,30 +87,30 @@ def _timed_rows(cells: Cells, options: FileOptions, notes: list[str]) -> Rows:
         spare = spare_columns(cells, time_columns, options)
         found = find_series_columns(cells, stamps.wall, spare, options.target, notes)
         options = options.model_copy(update={"series": found})
-    ids, owners = None, np.zeros(cells.frame.height, dtype=np.int64)
+    ids, series_numbers = None, np.zeros(cells.frame.height, dtype=np.int64)
     if options.id_columns:
         keep = _rows_with_ids(cells, options.id_columns, notes)
         cells, stamps = cells.where(keep), stamps.where(keep)
-        ids, owners = number_series(cells, options.id_columns, notes)
-    keep = _rows_in_range(cells, time_columns[0], stamps, owners, notes)
+        ids, series_numbers = number_series(cells, options.id_columns, notes)
+    keep = _rows_in_range(cells, time_columns[0], stamps, series_numbers, notes)
     if not keep.all():
-        cells, stamps, owners = cells.where(keep), stamps.where(keep), owners[keep.to_numpy()]
+        cells, stamps, series_numbers = cells.where(keep), stamps.where(keep), series_numbers[keep.to_numpy()]
 
     placed = _with_implied_offsets(cells, time_columns, stamps, options, notes)
-    instants = to_instants(cells, time_columns, placed, owners, options)
-    timeline = Timeline.of_rows(owners, instants)
-    options = _with_zone_of_offsets(placed, instants, timeline, options, notes)
-    coverage = _coverage(timeline, stamps, options, dropped=all_rows - cells.frame.height)
+    instants = to_instants(cells, time_columns, placed, series_numbers, options)
+    sorted_rows = SortedRows.of_rows(series_numbers, instants)
+    options = _with_zone_of_offsets(placed, instants, sorted_rows, options, notes)
+    row_summary = _summarise(sorted_rows, stamps, options, dropped=all_rows - cells.frame.height)
     have_offsets = placed.offsets.count() > 0
-    if not have_offsets and not options.timezone and looks_local(timeline, coverage.step):
+    if not have_offsets and not options.timezone and looks_local(sorted_rows, row_summary.step):
         notes.append(
             "the times are read as written, but skip or repeat an hour as local time does when the clocks "
             "change: if so, pass --timezone, such as --timezone Europe/Berlin"
         )
-    return Rows(cells, options, time_columns, ids, timeline, coverage, have_offsets, notes)
+    return TimedRows(cells, options, time_columns, ids, sorted_rows, row_summary, have_offsets, notes)
 
 
-def _rows_with_times(cells: Cells, columns: list[str], stamps: Stamps, notes: list[str]) -> pl.Series:
+def _rows_with_times(cells: Cells, columns: list[str], stamps: Timestamps, notes: list[str]) -> pl.Series:
     keep = stamps.wall.is_not_null()
     if keep.all():
         return keep
@@ -147,8 +147,8 @@ def _rows_with_ids(cells: Cells, columns: tuple[str, ...], notes: list[str]) -> 
     return keep
 
 
-def _rows_in_range(cells: Cells, column: str, stamps: Stamps, owners: Ints, notes: list[str]) -> pl.Series:
-    strays = find_strays(owners, stamps.wall.to_numpy())
+def _rows_in_range(cells: Cells, column: str, stamps: Timestamps, series_numbers: Ints, notes: list[str]) -> pl.Series:
+    strays = find_strays(series_numbers, stamps.wall.to_numpy())
     if strays.any():
         example = cells.cite(column, int(strays.argmax()))
         if strays.all():
@@ -158,14 +158,14 @@ def _rows_in_range(cells: Cells, column: str, stamps: Stamps, owners: Ints, note
 
 
 def _with_implied_offsets(
-    cells: Cells, columns: list[str], stamps: Stamps, options: FileOptions, notes: list[str]
-) -> Stamps:
+    cells: Cells, columns: list[str], stamps: Timestamps, options: FileOptions, notes: list[str]
+) -> Timestamps:
     if not stamps.offsets.has_nulls():
         return stamps
     if any(map(says_utc, columns)):
         if options.timezone:
             notes.append(f"the times are read as UTC, as the name {quoted(columns[-1])} says")
-        return Stamps(stamps.wall, stamps.offsets.fill_null(0))
+        return Timestamps(stamps.wall, stamps.offsets.fill_null(0))
     if not options.timezone and (stamps.offsets != 0).any():
         example = cells.cite(columns[0], stamps.offsets.is_null().arg_true()[0])
         raise RollcastError(f"some times have a UTC offset, but {example} has none: pass its --timezone")
@@ -173,34 +173,34 @@ def _with_implied_offsets(
 
 
 def _with_zone_of_offsets(
-    stamps: Stamps, instants: Ints, timeline: Timeline, options: FileOptions, notes: list[str]
+    stamps: Timestamps, instants: Ints, sorted_rows: SortedRows, options: FileOptions, notes: list[str]
 ) -> FileOptions:
     """Days and months are local, so for such steps the file's offsets choose a zone where the user has not."""
     if options.timezone or stamps.offsets.has_nulls() or not (stamps.offsets != 0).any():
         return options
-    step = Step.parse(options.step) if options.step else timeline.step("UTC")
+    step = Step.parse(options.step) if options.step else sorted_rows.step("UTC")
     if not (step and step.duration >= DAY and (zone := zone_with(instants, stamps.offsets.to_numpy()))):
         return options
     notes.append(f"days are those of {zone}, which has the file's UTC offsets (--timezone overrides this)")
     return options.model_copy(update={"timezone": zone})
 
 
-def _coverage(timeline: Timeline, stamps: Stamps, options: FileOptions, dropped: int) -> Coverage:
-    step = timeline.step(options.zone) or (Step.parse(options.step) if options.step else None)
+def _summarise(sorted_rows: SortedRows, stamps: Timestamps, options: FileOptions, dropped: int) -> RowSummary:
+    step = sorted_rows.step(options.zone) or (Step.parse(options.step) if options.step else None)
     if step is None:
         raise RollcastError("no series has two different times, so there is no step: add rows, or pass --step")
-    return Coverage(
-        rows=len(timeline.times),
+    return RowSummary(
+        rows=len(sorted_rows.times),
         dropped=dropped,
-        duplicates=int(timeline.replaced.sum()),
-        gaps=timeline.count_gaps(step, options.zone),
-        first=_as_written(stamps, int(timeline.order[timeline.times.argmin()])),
-        last=_as_written(stamps, int(timeline.order[timeline.times.argmax()])),
+        duplicates=int(sorted_rows.replaced.sum()),
+        gaps=sorted_rows.count_gaps(step, options.zone),
+        first=_as_written(stamps, int(sorted_rows.order[sorted_rows.times.argmin()])),
+        last=_as_written(stamps, int(sorted_rows.order[sorted_rows.times.argmax()])),
         step=step,
     )
 
 
-def _as_written(stamps: Stamps, row: int) -> str:
+def _as_written(stamps: Timestamps, row: int) -> str:
     offset = stamps.offsets[row]
     zone = None if offset is None else timezone(timedelta(microseconds=offset))
     return to_datetime(stamps.wall[row]).replace(tzinfo=zone).isoformat()

@@ -9,9 +9,9 @@ from typing import Self, TypeAlias
 import polars as pl
 
 from rollcast.readers import names
+from rollcast.readers.cell_types import CellType
 from rollcast.readers.cells import Cells
-from rollcast.readers.interleaving import Sample, Verdict, count_runs, judge
-from rollcast.readers.kinds import Kind
+from rollcast.readers.interleaving import RowSample, SeriesEvidence, count_runs, weigh_evidence
 from rollcast.readers.labels import (
     describes_rows,
     hashed,
@@ -170,46 +170,46 @@ def _by_own_clocks(table: _Table, labels: list[str], ids: list[str], targets: Se
     part = cells.frame[sample.places]
     has_shared_times = part.height >= _ROWS_PER_TIME_OF_A_LONG_TABLE * hashed(sample.parents, sample.times).n_unique()
 
-    def verdict(key: Key) -> Verdict:
+    def evidence(key: Key) -> SeriesEvidence:
         groups = hashed(sample.parents, *(part[name] for name in key))
         if has_shared_times and hashed(groups, sample.times).n_unique() < 0.95 * part.height:
-            return Verdict.ONE_SERIES
-        return judge(sample, groups)
+            return SeriesEvidence.ONE_SERIES
+        return weigh_evidence(sample, groups)
 
     things = [name for name in ids[:_MOST_JUDGED] if not describes_rows(cells, name)]
     for key in takewhile(lambda key: len(key) <= _MOST_COMBINED_BY_CLOCK, _combinations(things)):
-        if (found := verdict(key)) in (Verdict.OWN_CLOCKS, Verdict.OWN_READINGS):
+        if (found := evidence(key)) in (SeriesEvidence.OWN_CLOCKS, SeriesEvidence.OWN_READINGS):
             return key
-        if found is Verdict.UNCLEAR and len(key) == 1:
+        if found is SeriesEvidence.UNCLEAR and len(key) == 1:
             doubts.append(key[0])
     # A bare number needs the strongest evidence. Even that leaves a status in doubt, as it may follow a timer.
     for name in [name for name in labels if name not in things and not has_shared_times][:_MOST_COMBINED]:
-        if verdict((name,)) is Verdict.OWN_CLOCKS:
+        if evidence((name,)) is SeriesEvidence.OWN_CLOCKS:
             if not describes_rows(cells, name):
                 return (name,)
             doubts.append(name)
     return ()
 
 
-def _sample(table: _Table, targets: Sequence[str]) -> Sample:
+def _sample(table: _Table, targets: Sequence[str]) -> RowSample:
     """The newest rows of some of the series found so far."""
     cells = table.cells
     parents = hashed(*table.columns()) if table.key else pl.zeros(len(table.times), pl.UInt64, eager=True)
     rows = pl.DataFrame({"parent": parents, "time": table.times}).with_row_index("place")
     rows = rows.top_k(_SAMPLED_ROWS, by=["parent", "time"]).sort("parent", "time", "place")
-    numbers = [name for name in targets or cells.named(Kind.NUMBER) if targets or not hints_at_ids(name)]
+    numbers = [name for name in targets or cells.named(CellType.NUMBER) if targets or not hints_at_ids(name)]
     readings = [
-        read_numbers(cells.frame[name].gather(rows["place"]), cells.origin.separator, lambda: cells.decimal_mark, [])
+        read_numbers(cells.frame[name].gather(rows["place"]), cells.file_info.separator, lambda: cells.decimal_mark, [])
         for name in numbers[-_SAMPLED_READINGS:]
     ]
-    return Sample(rows["parent"], rows["time"], rows["place"], readings)
+    return RowSample(rows["parent"], rows["time"], rows["place"], readings)
 
 
 def _by_succession(table: _Table, labels: list[str], things: list[str]) -> Key:
     """Further columns of the id, whose series follow one another in time and so cannot be told by their times."""
     series = table.count_series(())
     # A database export may number its series, and that number shows which columns make one.
-    for number in (name for name in labels if table.cells.kinds[name] is Kind.NUMBER and name not in things):
+    for number in (name for name in labels if table.cells.types[name] is CellType.NUMBER and name not in things):
         blocks = count_runs(table.cells.frame[number])
         if blocks > series and blocks == table.cells.frame[number].n_unique() == table.count_series([number]):
             tags = tuple(name for name in things if table.count_series([number, name]) == blocks)

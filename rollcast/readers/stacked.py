@@ -7,9 +7,9 @@ from difflib import get_close_matches
 import numpy as np
 import polars as pl
 
-from rollcast.readers.cells import Cells, Origin
+from rollcast.readers.cell_types import CellType, infer_cell_type, infer_column_type
+from rollcast.readers.cells import Cells, FileInfo
 from rollcast.readers.header import Layout, Row
-from rollcast.readers.kinds import Kind, cell_kind, column_kind
 from rollcast.readers.names import folded
 from rollcast.readers.wording import listed
 from rollcast_core.errors import RollcastError
@@ -22,12 +22,12 @@ _NAMES_NO_SERIES = re.compile(r"(?i)\d{1,4}[-/.]\d\d?[-/.]\d\d|\d:\d\d|^\W*(page
 
 
 def cells_below_header(
-    frame: pl.DataFrame, layout: Layout, head: Sequence[Row], first_line: int, origin: Origin, notes: list[str]
+    frame: pl.DataFrame, layout: Layout, head: Sequence[Row], first_line: int, file_info: FileInfo, notes: list[str]
 ) -> Cells:
     """The rows of all tables in `frame`. Their titles become a column, which may turn out to name the series."""
     headers = _repeated_headers(frame, layout)
     if layout.header is None or not headers:
-        return Cells.of_table(frame, layout.names, first_line, origin)
+        return Cells.of_table(frame, layout.names, first_line, file_info)
     is_data = np.ones(frame.height, dtype=bool)
     headings = [_lines(head[: layout.header])]
     for header in headers:
@@ -45,7 +45,7 @@ def cells_below_header(
         names = [*names, TITLE_COLUMN]
     # Emptied rows are left out like any others, and the rest keep their line numbers.
     emptied = frame.select(pl.when(pl.Series(is_data) & _has_cells(frame, layout)).then(pl.all()).name.keep())
-    return Cells.of_table(emptied, names, first_line, origin)
+    return Cells.of_table(emptied, names, first_line, file_info)
 
 
 def _has_cells(frame: pl.DataFrame, layout: Layout) -> pl.Series:
@@ -57,7 +57,7 @@ def _repeated_headers(frame: pl.DataFrame, layout: Layout) -> list[int]:
     if not named:
         return []
     column = layout.anchor if layout.anchor in named else named[0]
-    if cell_kind(layout.names[column]) is layout.anchor_kind:
+    if infer_cell_type(layout.names[column]) is layout.anchor_type:
         return []
     rows: list[int] = (
         frame.to_series(column).str.contains(f"(?i)^{pl.escape_regex(layout.names[column])}$").arg_true().to_list()
@@ -107,8 +107,8 @@ def _titles(headings: list[list[str]]) -> list[str] | None:
 
 def _numbers_if_rivals(data: pl.DataFrame, layout: Layout, tables: int) -> list[str] | None:
     """Tables with no titles are numbered where nothing but their readings tells their rows apart."""
-    if layout.anchor_kind is not Kind.DATE:
+    if layout.anchor_type is not CellType.DATE:
         return None
-    labels = [column.name for column in data if column_kind(column.drop_nulls().head(20)) is not Kind.NUMBER]
+    labels = [column.name for column in data if infer_column_type(column.drop_nulls().head(20)) is not CellType.NUMBER]
     are_rivals = bool(labels) and data.n_unique() >= 1.5 * data.n_unique(labels)
     return [f"table {number}" for number in range(1, tables + 1)] if are_rivals else None

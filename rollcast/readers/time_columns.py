@@ -5,17 +5,17 @@ from statistics import median
 import polars as pl
 
 from rollcast.readers import names
+from rollcast.readers.cell_types import CellType
 from rollcast.readers.cells import Cells
 from rollcast.readers.clock_times import CLOCK_TAIL
-from rollcast.readers.kinds import Kind
 from rollcast.readers.numeric_times import is_compact_date_or_epoch, is_year_or_serial
 from rollcast.readers.wording import listed, quoted
 from rollcast_core.errors import RollcastError
 
 
 def find_time_columns(cells: Cells, notes: list[str]) -> list[str]:
-    dated = cells.named(Kind.DATE)
-    numeric = [name for name in cells.named(Kind.NUMBER) if _is_numeric_time(cells, name)]
+    dated = cells.named(CellType.DATE)
+    numeric = [name for name in cells.named(CellType.NUMBER) if _is_numeric_time(cells, name)]
     parts = _date_parts(cells)
     # A constant date, such as that of the export, gives way to times that move.
     if any(cells.frame[name].n_unique() > 1 for name in dated) or not (numeric or parts):
@@ -34,7 +34,7 @@ def find_time_columns(cells: Cells, notes: list[str]) -> list[str]:
 
 
 def _is_numeric_time(cells: Cells, name: str) -> bool:
-    has_dates = bool(cells.named(Kind.DATE))
+    has_dates = bool(cells.named(CellType.DATE))
     is_named = names.TIME.occurs_in(name)
     if not is_named and (name != cells.names[0] or has_dates):
         return False
@@ -60,8 +60,8 @@ def _date_parts(cells: Cells) -> list[str]:
 
 def _time_of_day(cells: Cells, date: list[str], notes: list[str]) -> list[str]:
     """The columns that add a time of day to a bare date. A column such as `sunrise` does not."""
-    clocks = cells.named(Kind.CLOCK)
-    hours = [name for name in cells.named(Kind.NUMBER) if names.HOUR.spells(name) and name not in date]
+    clocks = cells.named(CellType.CLOCK)
+    hours = [name for name in cells.named(CellType.NUMBER) if names.HOUR.spells(name) and name not in date]
     if not (clocks or hours) or _has_time_of_day(cells, date[0]):
         return []
     repeats = cells.frame.select(pl.selectors.by_name(date)).n_unique() < 0.75 * cells.frame.height
@@ -80,7 +80,7 @@ def _time_of_day(cells: Cells, date: list[str], notes: list[str]) -> list[str]:
 
 def _has_time_of_day(cells: Cells, name: str) -> bool:
     sample = pl.Series(cells.sample(name), dtype=pl.String)
-    if cells.kinds[name] is Kind.NUMBER:
+    if cells.types[name] is CellType.NUMBER:
         return bool(sample.str.contains(r"^\d{9}|[.,]0*[1-9]").any())
     return sample.str.extract(CLOCK_TAIL, 0).drop_nulls().n_unique() > 1
 
@@ -90,7 +90,7 @@ def _choose(cells: Cells, candidates: list[str], notes: list[str]) -> str:
         return candidates[0]
     variety = {name: cells.frame[name].n_unique() for name in candidates}
     finest = [name for name in candidates if variety[name] >= 0.9 * max(variety.values())]
-    dated = [name for name in finest if cells.kinds[name] is not Kind.NUMBER]
+    dated = [name for name in finest if cells.types[name] is not CellType.NUMBER]
     for narrowed in (
         dated,
         [name for name in finest if names.START.occurs_in(name)],

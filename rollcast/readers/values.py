@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 import numpy as np
 import polars as pl
 
+from rollcast.readers.cell_types import TRUTH_VALUES
 from rollcast.readers.cells import Cells
-from rollcast.readers.kinds import TRUTH_VALUES
 from rollcast.readers.missing import NO_CATEGORY, NO_NUMBER, SuspectCode, suspect_codes
 from rollcast.readers.numbers import read_numbers
 from rollcast.readers.wording import counted, listed, quoted
@@ -17,7 +17,7 @@ from rollcast_core.table import LARGEST_NUMBER, category_code
 
 
 @dataclass(frozen=True)
-class Values:
+class ColumnValues:
     numbers: Floats
     """One for each row. NaN is a missing reading."""
     categories: Mapping[float, str] = field(default_factory=dict)
@@ -41,7 +41,7 @@ def look_alikes(distinct: pl.Series) -> pl.Series:
 
 def read_values(
     cells: Cells, name: str, missing: Sequence[str], notes: list[str], *, may_be_text: bool, is_label: bool = False
-) -> Values:
+) -> ColumnValues:
     """`missing` are the user's own codes. A classifier's label keeps its words, even yes and no."""
     codes = [code.strip().lower() for code in missing if code.strip().lower() != "none"]
     texts = cells.frame[name]
@@ -49,7 +49,7 @@ def read_values(
         return _read_categories(texts, codes, notes)
     filled = _without(texts, [*NO_NUMBER, *codes])
     number_notes: list[str] = []
-    numbers = read_numbers(filled, cells.origin.separator, lambda: cells.decimal_mark, number_notes)
+    numbers = read_numbers(filled, cells.file_info.separator, lambda: cells.decimal_mark, number_notes)
     if numbers.count() < filled.count() and not is_label:
         numbers = numbers.fill_null(filled.str.to_lowercase().replace_strict(TRUTH_VALUES, default=None))
     if may_be_text and _is_text(filled, numbers):
@@ -61,7 +61,7 @@ def read_values(
 
 def suspects_in(cells: Cells, name: str) -> list[SuspectCode]:
     """The likely missing-value codes in a column that is not in use, and whose faults stop nothing."""
-    numbers = read_numbers(cells.frame[name], cells.origin.separator, lambda: cells.decimal_mark, [])
+    numbers = read_numbers(cells.frame[name], cells.file_info.separator, lambda: cells.decimal_mark, [])
     return suspect_codes(name, numbers.to_numpy())
 
 
@@ -91,7 +91,7 @@ def _report_unreadable(cells: Cells, name: str, unreadable: pl.Series, notes: li
     notes.append(f"column {quoted(name)} has {problem}: read as missing")
 
 
-def _usable_numbers(cells: Cells, name: str, numbers: Floats, codes: Sequence[str], notes: list[str]) -> Values:
+def _usable_numbers(cells: Cells, name: str, numbers: Floats, codes: Sequence[str], notes: list[str]) -> ColumnValues:
     if codes:
         coded = pl.Series(codes).str.replace(",", ".").cast(pl.Float64, strict=False).drop_nulls()
         numbers[np.isin(numbers, coded.to_numpy())] = np.nan
@@ -101,10 +101,10 @@ def _usable_numbers(cells: Cells, name: str, numbers: Floats, codes: Sequence[st
             f"{LARGEST_NUMBER:g}, such as {cells.cite(name, int(huge.argmax()))}: read as missing"
         )
         numbers[huge] = np.nan
-    return Values(numbers, suspects=suspect_codes(name, numbers))
+    return ColumnValues(numbers, suspects=suspect_codes(name, numbers))
 
 
-def _read_categories(texts: pl.Series, codes: Sequence[str], notes: list[str]) -> Values:
+def _read_categories(texts: pl.Series, codes: Sequence[str], notes: list[str]) -> ColumnValues:
     spellings = texts.drop_nulls().unique(maintain_order=True)
     spellings = spellings.filter(~spellings.str.to_lowercase().is_in([*NO_CATEGORY, *codes]))
     labels = spellings.str.normalize("NFC")
@@ -112,4 +112,4 @@ def _read_categories(texts: pl.Series, codes: Sequence[str], notes: list[str]) -
     if len(alike := look_alikes(labels.unique(maintain_order=True))):
         notes.append(f"{listed(alike.to_list())} in column {quoted(texts.name)} count as different categories")
     numbers = texts.replace_strict(spellings, label_codes, default=None, return_dtype=pl.Float64)
-    return Values(numbers.to_numpy(), dict(zip(label_codes, labels, strict=True)))
+    return ColumnValues(numbers.to_numpy(), dict(zip(label_codes, labels, strict=True)))

@@ -13,9 +13,9 @@ import fastexcel
 import polars as pl
 
 from rollcast.readers import limits
-from rollcast.readers.cells import Cells, Origin, trimmed
+from rollcast.readers.cell_types import CellType
+from rollcast.readers.cells import Cells, FileInfo, trimmed
 from rollcast.readers.header import HEAD_ROWS, NoTableError, find_layout
-from rollcast.readers.kinds import Kind
 from rollcast.readers.names import folded
 from rollcast.readers.stacked import cells_below_header
 from rollcast.readers.wording import listed, quoted
@@ -41,8 +41,8 @@ def read_workbook(content: bytes, sheet: str | None, wanted: Sequence[str], note
         ) from None
     head = frame.head(HEAD_ROWS).fill_null("").rows()
     layout = find_layout(head, wanted)
-    origin = Origin("workbook", sheet=name, header_line=None if layout.header is None else layout.header + 1)
-    return cells_below_header(frame[layout.first_data :], layout, head, layout.first_data + 1, origin, notes)
+    file_info = FileInfo("workbook", sheet=name, header_line=None if layout.header is None else layout.header + 1)
+    return cells_below_header(frame[layout.first_data :], layout, head, layout.first_data + 1, file_info, notes)
 
 
 def _check_size(content: bytes) -> None:
@@ -82,7 +82,7 @@ def _sheet_with_data(book: fastexcel.ExcelReader, wanted: Sequence[str], notes: 
             merits[name] = (
                 set(map(folded, wanted)) <= set(map(folded, layout.names)),
                 sum(map(layout.is_data, head)) > 2,
-                layout.anchor_kind is Kind.DATE,
+                layout.anchor_type is CellType.DATE,
                 sheet.visible == "visible",
             )
     if not merits:

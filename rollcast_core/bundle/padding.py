@@ -12,7 +12,7 @@ PADDED_SIZES = (1, 8, 64, 512)
 
 
 @dataclass(frozen=True)
-class Padded:
+class PaddedPredictor:
     """A `Predictor`, made of one for each fixed batch size."""
 
     by_size: Mapping[int, Predictor]

@@ -10,7 +10,7 @@ import numpy as np
 
 from rollcast_core.arrays import Floats32
 from rollcast_core.bundle.folders import checksum
-from rollcast_core.bundle.padding import PADDED_SIZES, Padded
+from rollcast_core.bundle.padding import PADDED_SIZES, PaddedPredictor
 from rollcast_core.errors import RollcastError
 from rollcast_core.preprocess.windows import Inputs, Predictor
 
@@ -55,7 +55,7 @@ def open_graph(model: bytes, device: Device, is_half: bool = False) -> Predictor
         return Graph(model)
     onnxruntime.preload_dlls()
     try:
-        return Padded({size: BoundGraph(model, device, size, is_half) for size in PADDED_SIZES})
+        return PaddedPredictor({size: BoundGraph(model, device, size, is_half) for size in PADDED_SIZES})
     except (Fail, RuntimeError) as error:
         log.warning("%s", error)
         raise DeviceUnavailableError(device) from None

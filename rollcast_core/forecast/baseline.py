@@ -12,7 +12,7 @@ import numpy as np
 
 from rollcast_core.arrays import Floats32, Ints
 from rollcast_core.file_options import SeriesKind
-from rollcast_core.preprocess.changes import count_by_row
+from rollcast_core.preprocess.window_stats import count_by_row
 from rollcast_core.preprocess.windows import Inputs
 from rollcast_core.spec import LEVELS, MEDIAN, ModelSpec
 

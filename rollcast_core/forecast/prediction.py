@@ -19,7 +19,7 @@ class Prediction(NamedTuple):
     quantiles: Floats
     """[B, targets, Q, leads], in the user's units."""
     windows: Windows
-    objections: dict[int, str]
+    fallbacks: dict[int, str]
     """The rows that the baseline answered in the network's place, with the reasons."""
 
 
@@ -30,15 +30,15 @@ def predict(frames: Frames, spec: ModelSpec, network: Predictor | None) -> Predi
         return Prediction(quantiles[..., spec.first_lead - 1 :], windows, {})
     windows = Windows(frames, spec)
     output = network(windows.inputs)
-    objections = _objections(windows, output, spec)
-    if objections:
-        output[list(objections)] = 0
+    fallbacks = _fallback_reasons(windows, output, spec)
+    if fallbacks:
+        output[list(fallbacks)] = 0
     quantiles = windows.restore(output)
     if "state" in windows.kinds:
-        objections = _missed_bursts(frames, windows, quantiles, spec) | objections
-    if rows := list(objections):
+        fallbacks = _missed_bursts(frames, windows, quantiles, spec) | fallbacks
+    if rows := list(fallbacks):
         quantiles[rows] = predict(frames.take(rows), spec, None).quantiles
-    return Prediction(quantiles, windows, objections)
+    return Prediction(quantiles, windows, fallbacks)
 
 
 def too_little_history(spec: ModelSpec, readings: int) -> str:
@@ -48,24 +48,24 @@ def too_little_history(spec: ModelSpec, readings: int) -> str:
     )
 
 
-def _objections(windows: Windows, output: Floats32, spec: ModelSpec) -> dict[int, str]:
-    objections: dict[int, str] = {}
+def _fallback_reasons(windows: Windows, output: Floats32, spec: ModelSpec) -> dict[int, str]:
+    fallbacks: dict[int, str] = {}
     if not (is_finite := np.isfinite(output)).all():
-        objections = dict.fromkeys(np.flatnonzero(~is_finite.all(axis=(1, 2, 3))).tolist(), NOT_FINITE)
+        fallbacks = dict.fromkeys(np.flatnonzero(~is_finite.all(axis=(1, 2, 3))).tolist(), NOT_FINITE)
     for target, fit in enumerate(spec.fitted_scales):
         reach = _FITTED_REACH * (fit.highest - fit.lowest)
         typical = np.median(windows.inputs.history[:, target], axis=1).astype(np.float64) * fit.scale + fit.level
         for row in np.flatnonzero((typical < fit.lowest - reach) | (typical > fit.highest + reach)).tolist():
-            objections[row] = (
+            fallbacks[row] = (
                 f"the series lies far outside the range the model was fitted on, {fit.lowest:g} to {fit.highest:g}"
             )
-    if spec.fitted_scales and windows.courses:
-        rows = windows.courses.rows // len(spec.targets)
-        objections |= dict.fromkeys(rows.tolist(), "a model with a fitted scaler cannot follow the series' trend")
+    if spec.fitted_scales and windows.trends:
+        rows = windows.trends.rows // len(spec.targets)
+        fallbacks |= dict.fromkeys(rows.tolist(), "a model with a fitted scaler cannot follow the series' trend")
     readings = windows.readings.min(axis=1)
     for row in np.flatnonzero(readings < spec.min_history).tolist():
-        objections[row] = too_little_history(spec, readings[row])
-    return objections
+        fallbacks[row] = too_little_history(spec, readings[row])
+    return fallbacks
 
 
 def _missed_bursts(frames: Frames, windows: Windows, quantiles: Floats, spec: ModelSpec) -> dict[int, str]:

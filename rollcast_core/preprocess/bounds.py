@@ -7,7 +7,7 @@ import numpy as np
 
 from rollcast_core.arrays import Floats, Ints, Mask
 from rollcast_core.file_options import SeriesKind
-from rollcast_core.preprocess.changes import Changes, count_by_row
+from rollcast_core.preprocess.window_stats import WindowStats, count_by_row
 from rollcast_core.spec import MEDIAN, ModelSpec
 from rollcast_core.time.schedules import closed_phases
 
@@ -21,13 +21,13 @@ _SHORTEST_FLATLINE = 24
 class Bounds(NamedTuple):
     floor: Floats
     ceiling: Floats
-    crumb: Floats
+    zero_below: Floats
     """Each is [rows]. What is nearer to zero than the crumb is zero, as a slow seller has no tenth of a sale."""
 
     @classmethod
-    def of(cls, cells: Floats, changes: Changes, kinds: Sequence[SeriesKind], spec: ModelSpec) -> Self:
+    def of(cls, cells: Floats, stats: WindowStats, kinds: Sequence[SeriesKind], spec: ModelSpec) -> Self:
         """Of filled [rows, context] windows. One that has never been negative has a floor at zero."""
-        lowest, highest = changes.lowest, changes.highest
+        lowest, highest = stats.lowest, stats.highest
         floor, ceiling = np.where(lowest < 0, -np.inf, 0.0), np.full(len(cells), np.inf)
         if spec.lowest is not None:  # which takes its place, for the first target
             floor[[row % len(spec.targets) == 0 and kind != "counter" for row, kind in enumerate(kinds)]] = -np.inf
@@ -43,21 +43,21 @@ class Bounds(NamedTuple):
             if is_full_scale or (count[row] >= _TOUCHING_SHARE * cells.shape[1] and _comes_back(touches[row])):
                 ceiling[row] = highest[row]
 
-        crumb = np.zeros(len(cells))
+        zero_below = np.zeros(len(cells))
         # A counter's increments and a state's steps stand for means, which may well be crumbs.
         if rows := [row for row in (lowest == 0).nonzero()[0].tolist() if kinds[row] not in ("counter", "state")]:
             is_zero = cells[rows] == 0
             smallest = np.where(is_zero, highest[rows, None], cells[rows]).min(axis=1)
-            crumb[rows] = np.where(count_by_row(is_zero) >= _RESTING_SHARE * cells.shape[1], smallest / 2, 0)
-        return cls(floor, ceiling, crumb)
+            zero_below[rows] = np.where(count_by_row(is_zero) >= _RESTING_SHARE * cells.shape[1], smallest / 2, 0)
+        return cls(floor, ceiling, zero_below)
 
     def apply(self, quantiles: Floats) -> None:
         """To [rows, Q, leads], in place."""
         np.maximum(quantiles, self.floor[:, None, None], out=quantiles)
         for row in (self.ceiling < np.inf).nonzero()[0].tolist():
             np.minimum(quantiles[row], self.ceiling[row], out=quantiles[row])
-        if self.crumb.any():
-            quantiles[np.abs(quantiles) < self.crumb[:, None, None]] = 0
+        if self.zero_below.any():
+            quantiles[np.abs(quantiles) < self.zero_below[:, None, None]] = 0
 
 
 def _comes_back(touches: Mask) -> bool:

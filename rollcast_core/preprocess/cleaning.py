@@ -5,23 +5,23 @@ import numpy as np
 from rollcast_core.arrays import Floats, Ints
 from rollcast_core.file_options import SeriesKind
 from rollcast_core.preprocess import counters
-from rollcast_core.preprocess.changes import Changes
 from rollcast_core.preprocess.frames import Frames
 from rollcast_core.preprocess.gaps import cut_at_silence, fill_from_season
 from rollcast_core.preprocess.grid import PATCHED, WILD
 from rollcast_core.preprocess.kinds import plain_kind
 from rollcast_core.preprocess.wild import find_wild, wild_readings
+from rollcast_core.preprocess.window_stats import WindowStats
 from rollcast_core.spec import ModelSpec
 
 _NO_ROWS: Ints = np.empty(0, np.int64)
 
 
-class Cleaned:
+class CleanedWindows:
     """Wild readings are set aside, counters become increments, and gaps are filled. A row is one target of a series."""
 
     cells: Floats
     """[rows, context], with no NaN."""
-    changes: Changes
+    stats: WindowStats
     steps: Ints
     """[rows]: the length of the history in use."""
     imputed: Ints
@@ -56,7 +56,7 @@ class Cleaned:
             self.steps, imputed = cut_at_silence(read)
             self.imputed, self.cells = np.maximum(imputed - self.set_aside, 0), read.copy()
             fill_from_season(self.cells, spec.seasons)
-        self.changes = Changes.of(self.cells)
+        self.stats = WindowStats.of(self.cells)
 
         newest = read[:, -1].copy()
         self._set_wild_aside()
@@ -65,7 +65,7 @@ class Cleaned:
             self._read_counters(newest)
 
     def _set_wild_aside(self) -> None:
-        found = find_wild(self._read, self.cells, self.changes, self._gappy, self._spec.seasons)
+        found = find_wild(self._read, self.cells, self.stats, self._gappy, self._spec.seasons)
         for row, columns in found.items():
             if self.kinds[row] == "state":  # a switch's every change is meant, however rare
                 columns = wild_readings(self._read[row], self._spec.seasons, beyond_doubt=True)
@@ -97,7 +97,7 @@ class Cleaned:
         filled = increments.copy()
         fill_from_season(filled, seasons)
         # A meter that was exchanged, or that catches up, leaps once.
-        found = find_wild(increments, filled, Changes.of(filled), np.arange(len(rows)), seasons, beyond_doubt=True)
+        found = find_wild(increments, filled, WindowStats.of(filled), np.arange(len(rows)), seasons, beyond_doubt=True)
         for at, columns in found.items():
             leaps = columns[increments[at, columns] > 0]
             increments[at, leaps] = np.nan
@@ -131,4 +131,4 @@ class Cleaned:
         if self.cells is self._read:
             self.cells = self._read.copy()
         self.cells[rows] = cells
-        self.changes.update(rows, cells)
+        self.stats.update(rows, cells)

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from rollcast_core.arrays import Floats, Ints, Mask
-from rollcast_core.preprocess.changes import count_by_row
 from rollcast_core.preprocess.wild import LONGEST_GLITCH
+from rollcast_core.preprocess.window_stats import count_by_row
 from rollcast_core.spec import LEVELS, MEDIAN
 from rollcast_core.time.schedules import reset_period
 from rollcast_core.time.steps import Step

@@ -11,15 +11,15 @@ from numpy.typing import NDArray
 
 from rollcast_core.arrays import Floats, Ints, Marks, Mask
 from rollcast_core.file_options import Aggregate, SeriesKind
-from rollcast_core.preprocess.coarsening import (
-    Calendar,
-    Coarse,
+from rollcast_core.preprocess.kinds import AGGREGATES, DetectedKind, detect_kind, plain_kind
+from rollcast_core.preprocess.resampling import (
+    Resampled,
+    StepNumbering,
     add_up_events,
-    coarsen,
+    downsample,
     hold_state,
     with_zeros_when_closed,
 )
-from rollcast_core.preprocess.kinds import AGGREGATES, Detected, detect_kind, plain_kind
 from rollcast_core.preprocess.strays import count_strays, describe_strays
 from rollcast_core.table import LARGEST_NUMBER, Points, make_points
 from rollcast_core.time import clock
@@ -37,7 +37,7 @@ PATCHED, WILD = 1, 2
 """Marks on a step: some of its finer points were estimated, or one was wild."""
 
 
-class Snapped(NamedTuple):
+class GridColumn(NamedTuple):
     """One column on the grid."""
 
     origin: int
@@ -49,7 +49,7 @@ class Snapped(NamedTuple):
     notes: tuple[str, ...] = ()
 
 
-class NewestSteps(NamedTuple):
+class GridBatch(NamedTuple):
     """A batch of columns on the grid, each up to its own origin."""
 
     origins: Ints
@@ -69,7 +69,7 @@ class Grid:
     aggregate: Aggregate | None = None
     kind: SeriesKind | None = None
 
-    def newest_steps(self, columns: Sequence[Points], length: int) -> NewestSteps:
+    def newest_steps(self, columns: Sequence[Points], length: int) -> GridBatch:
         """Every column must hold a reading."""
         axis, cells = self._stack(columns, length)
         origins, kinds = axis[:, -1].copy(), [self._plain_kind] * len(columns)
@@ -78,13 +78,13 @@ class Grid:
             origins[rows] = _find_origins(axis[rows, -_PHASE_POINTS:], self.step.width)
             is_plain = self._are_plain(axis[rows], cells[rows])
             for row in rows[~(is_plain & self._place(axis, cells, rows, origins))].tolist():
-                snapped = self.snap(columns[row], most=length)
-                origins[row], kinds[row], notes[row] = snapped.origin, snapped.kind, snapped.notes
-                _scatter(cells[row], snapped.steps + length - 1, snapped.values, np.nan)
-                if snapped.marks is not None:
+                on_grid = self.snap(columns[row], most=length)
+                origins[row], kinds[row], notes[row] = on_grid.origin, on_grid.kind, on_grid.notes
+                _scatter(cells[row], on_grid.steps + length - 1, on_grid.values, np.nan)
+                if on_grid.marks is not None:
                     marks = np.zeros(cells.shape, np.int8) if marks is None else marks
-                    _scatter(marks[row], snapped.steps + length - 1, snapped.marks, 0)
-        return NewestSteps(origins, cells, kinds, marks, notes)
+                    _scatter(marks[row], on_grid.steps + length - 1, on_grid.marks, 0)
+        return GridBatch(origins, cells, kinds, marks, notes)
 
     def steps_around(self, columns: Sequence[Points], origins: Ints, back: int, ahead: int) -> Floats:
         """[B, back + ahead] cells on other columns' grids, the origin being the last of the `back`."""
@@ -101,8 +101,8 @@ class Grid:
             is_whole = np.array([len(nearby[row]) <= length for row in rows.tolist()]) & self._silence_is_unknown
             for row in rows[~(is_whole & self._place(axis, cells, rows, ends))].tolist():
                 points = nearby[row] if self._silence_is_unknown else columns[row]
-                snapped = self.snap(points, int(origins[row]))
-                _scatter(cells[row], snapped.steps + back - 1, snapped.values, np.nan)
+                on_grid = self.snap(points, int(origins[row]))
+                _scatter(cells[row], on_grid.steps + back - 1, on_grid.values, np.nan)
         return cells
 
     def have_readings(self, columns: Sequence[Points]) -> list[bool]:
@@ -117,52 +117,54 @@ class Grid:
         unusable = np.isnan(points["value"]) | self.step.skips(points["time"], self.zone)
         return points[~unusable] if unusable.any() else points
 
-    def snap(self, points: Points, origin: int | None = None, most: int = _MOST_STEPS) -> Snapped:
+    def snap(self, points: Points, origin: int | None = None, most: int = _MOST_STEPS) -> GridColumn:
         """One column by the rules of its kind, on its own origin or on another column's.
 
         Where silence is filled in, that is done for the `most` newest steps.
         """
         readings = self.readings(points)
         if not len(readings):
-            return Snapped(origin or 0, readings["time"], readings["value"], self._plain_kind)
+            return GridColumn(origin or 0, readings["time"], readings["value"], self._plain_kind)
         if origin is not None:
             return self._lay(readings, self._plain_kind, origin, most)
-        detected = Detected(self.kind) if self.kind else detect_kind(points, self.aggregate)
-        notes = [detected.doubt] if detected.doubt else []
+        detected = DetectedKind(self.kind) if self.kind else detect_kind(points, self.aggregate)
+        notes = [detected.note] if detected.note else []
         if strays := count_strays(readings, has_rhythm=detected.kind not in ("state", "events")):
             notes.append(describe_strays(readings[-strays:]))
             readings = readings[:-strays]
         return self._lay(readings, detected.kind, None, most)._replace(notes=tuple(notes))
 
-    def _lay(self, readings: Points, kind: SeriesKind, origin: int | None, most: int) -> Snapped:
+    def _lay(self, readings: Points, kind: SeriesKind, origin: int | None, most: int) -> GridColumn:
         times, values, width = readings["time"], readings["value"], self.step.width
         how = "last" if values.max() > LARGEST_NUMBER else self.aggregate or AGGREGATES[kind]  # categories
-        calendar = (
-            Calendar.local(self.step, self.zone, times[-1])
+        numbering = (
+            StepNumbering.local(self.step, self.zone, times[-1])
             if origin is None
-            else Calendar(self.step, self.zone, origin)
+            else StepNumbering(self.step, self.zone, origin)
         )
         through = None if origin is None else 0
         axis = self.step.to_axis(times, self.zone)
         own_origin = _find_origins(axis[None, -_PHASE_POINTS:], width).item() if origin is None else origin
         steps = (axis - own_origin + width // 2) // width
         if kind == "events" and how == "sum":
-            coarse = add_up_events(readings, calendar, most, through)
+            resampled = add_up_events(readings, numbering, most, through)
         elif kind == "state" and how != "sum":
-            coarse = hold_state(readings, calendar, how, most, through)
+            resampled = hold_state(readings, numbering, how, most, through)
         elif (steps[1:] == steps[:-1]).any() and (
             self.aggregate or self.is_finer(axis) or (origin is None and _is_scattered(times))
         ):
             # A feature's kind is never told, and a counter's reading is its last.
             if origin is not None and not (self.aggregate or self.kind) and np.mean(np.diff(values) < 0) < 0.01:
                 how = "last"
-            coarse = coarsen(readings, calendar, how, kind == "counter")
+            resampled = downsample(readings, numbering, how, kind == "counter")
         else:
-            coarse, calendar = Coarse(steps, values), Calendar(self.step, self.zone, own_origin)
+            resampled, numbering = Resampled(steps, values), StepNumbering(self.step, self.zone, own_origin)
         if kind == "amount":
-            coarse = with_zeros_when_closed(coarse, calendar, most)
-        newest = int(coarse.steps[-1]) if origin is None else 0
-        return Snapped(calendar.phase + newest * width, coarse.steps - newest, coarse.values, kind, _marks(coarse))
+            resampled = with_zeros_when_closed(resampled, numbering, most)
+        newest = int(resampled.steps[-1]) if origin is None else 0
+        return GridColumn(
+            numbering.phase + newest * width, resampled.steps - newest, resampled.values, kind, _marks(resampled)
+        )
 
     @property
     def _plain_kind(self) -> SeriesKind:
@@ -245,12 +247,12 @@ def _is_scattered(times: Ints) -> bool:
     return not is_regular(np.diff(recent), typical_spacing(recent))
 
 
-def _marks(coarse: Coarse) -> Marks | None:
-    if not len(coarse.patched) and not len(coarse.wild):
+def _marks(resampled: Resampled) -> Marks | None:
+    if not len(resampled.patched) and not len(resampled.wild):
         return None
-    marks = np.zeros(len(coarse.steps), np.int8)
-    marks[coarse.steps.searchsorted(coarse.patched)] = PATCHED
-    marks[coarse.steps.searchsorted(coarse.wild)] = WILD
+    marks = np.zeros(len(resampled.steps), np.int8)
+    marks[resampled.steps.searchsorted(resampled.patched)] = PATCHED
+    marks[resampled.steps.searchsorted(resampled.wild)] = WILD
     return marks
 
 

@@ -41,19 +41,19 @@ _SWITCH_POSITIONS = 5
 _REPEATED_SHARE = 0.1
 
 
-class Detected(NamedTuple):
+class DetectedKind(NamedTuple):
     kind: SeriesKind
-    rival: SeriesKind | None = None
+    alternative: SeriesKind | None = None
     """Another kind that fits, and would give another forecast."""
 
     @property
-    def doubt(self) -> str | None:
-        if not self.rival:
+    def note(self) -> str | None:
+        if not self.alternative:
             return None
         return (
             f"read as the kind {self.kind}, where a step with no reading is {_SILENCE_MEANS[self.kind]}: "
-            f"if it is {_SILENCE_MEANS[self.rival]}, set --kind {self.rival}"
-            + (" and name the --target" if self.rival == "events" else "")
+            f"if it is {_SILENCE_MEANS[self.alternative]}, set --kind {self.alternative}"
+            + (" and name the --target" if self.alternative == "events" else "")
         )
 
 
@@ -62,32 +62,36 @@ def plain_kind(aggregate: Aggregate | None) -> SeriesKind:
     return "amount" if aggregate == "sum" else "level"
 
 
-def detect_kind(points: Points, aggregate: Aggregate | None) -> Detected:
+def detect_kind(points: Points, aggregate: Aggregate | None) -> DetectedKind:
     """From the newest points, so that a file and a buffer agree. A sum that was asked for rules three kinds out."""
     points = points[-DEFAULT_BUFFER:]
     readings = points[~np.isnan(points["value"])]
     values = readings["value"]
     if len(values) < (3 if aggregate == "sum" else _FEWEST_POINTS) or values.max() > LARGEST_NUMBER:
-        return Detected(plain_kind(aggregate))
+        return DetectedKind(plain_kind(aggregate))
     # A null is a point that came on time.
     gaps, spacing = np.diff(points["time"]), typical_spacing(points["time"])
     if aggregate == "sum":
         return _amount_or_events(values, gaps, spacing)
     if read_register(values, Step.lasting(spacing)):
-        return Detected("counter")
+        return DetectedKind("counter")
     if _rests_in_silence(values, np.diff(readings["time"])):
-        return Detected("state")
+        return DetectedKind("state")
     if is_regular(gaps, spacing):
         # A sensor that is polled, and logged only where it has changed, is silent for spells of any length.
         spells = np.rint(gaps[gaps > 1.5 * spacing] / spacing)
         is_patchy = len(np.unique(spells)) > 3 and spells.sum() > 0.3 * gaps.sum() / spacing
-        return Detected("state" if is_patchy and _never_repeats(values) else "level")
+        return DetectedKind("state" if is_patchy and _never_repeats(values) else "level")
     if _never_repeats(values):
-        return Detected("state")
+        return DetectedKind("state")
     if _are_dates(gaps):
         is_sold = aggregate is None and _are_counts(values) and 0 not in values[1:-1]
-        return Detected("events", "level") if is_sold else Detected("level", "events" if values.min() > 0 else None)
-    return Detected("state") if len(np.unique(values)) <= _SWITCH_POSITIONS else Detected("level", "state")
+        return (
+            DetectedKind("events", "level")
+            if is_sold
+            else DetectedKind("level", "events" if values.min() > 0 else None)
+        )
+    return DetectedKind("state") if len(np.unique(values)) <= _SWITCH_POSITIONS else DetectedKind("level", "state")
 
 
 def shared_kind(columns: Sequence[Points], aggregate: Aggregate | None) -> SeriesKind:
@@ -143,16 +147,16 @@ def shared_step(columns: Sequence[Points], zone: str, kind: SeriesKind) -> Step 
     return votes.most_common(1)[0][0] if votes else None
 
 
-def _amount_or_events(values: Floats, gaps: Ints, spacing: int) -> Detected:
+def _amount_or_events(values: Floats, gaps: Ints, spacing: int) -> DetectedKind:
     on_time, are_dates = on_time_share(gaps, spacing), _are_dates(gaps)
     if not is_regular(gaps, spacing):
-        return Detected("events", "amount" if on_time > 0.5 and not _are_counts(values) else None)
+        return DetectedKind("events", "amount" if on_time > 0.5 and not _are_counts(values) else None)
     # A feed that writes down its zeros does not leave them out.
     if on_time == 1 or 0 in values[1:-1]:
-        return Detected("amount")
+        return DetectedKind("amount")
     if _are_counts(values) and (are_dates or values.max() > 1):
-        return Detected("events")
-    return Detected("amount", "events" if on_time < (0.98 if are_dates else 0.8) else None)
+        return DetectedKind("events")
+    return DetectedKind("amount", "events" if on_time < (0.98 if are_dates else 0.8) else None)
 
 
 def _are_dates(gaps: Ints) -> bool:

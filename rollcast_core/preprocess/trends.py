@@ -21,7 +21,7 @@ _SAME_SLOPE = 3.0
 """Both in standard deviations of the window's slopes over as many steps."""
 
 
-class Trends(NamedTuple):
+class TrendFit(NamedTuple):
     is_found: Mask
     slope: Floats
     error: Floats
@@ -45,19 +45,19 @@ def moves_one_way(cells: Floats, span: Floats) -> Mask:
     return is_one_way
 
 
-def fit_trends(series: Floats, context: int, seasons: tuple[int, ...]) -> Trends:
+def fit_trends(series: Floats, context: int, seasons: tuple[int, ...]) -> TrendFit:
     """A slope that has just set in, or else a steady one, or else the same of the newer half."""
     last = series[:, -1:]
     series = series - last  # the sums would lose a small slope on a high level
     sums = np.pad(series[:, ::-1].cumsum(axis=1), ((0, 0), (1, 0)))
-    trends = _steady_trend(series, sums, context, seasons)
-    _prefer_new_slope(trends, series, sums, seasons)
-    trends.rest[:] += last
-    if series.shape[1] >= max(2 * FEWEST_STEPS, context // 2) and len(rows := (~trends.is_found).nonzero()[0]):
+    fit = _steady_trend(series, sums, context, seasons)
+    _prefer_new_slope(fit, series, sums, seasons)
+    fit.rest[:] += last
+    if series.shape[1] >= max(2 * FEWEST_STEPS, context // 2) and len(rows := (~fit.is_found).nonzero()[0]):
         newer = fit_trends((series + last)[rows, series.shape[1] // 2 :], context, seasons)
-        for whole, part in zip(trends, newer, strict=True):
+        for whole, part in zip(fit, newer, strict=True):
             whole[rows] = part
-    return trends
+    return fit
 
 
 def _block_means(sums: Floats, size: int) -> Floats:
@@ -65,7 +65,7 @@ def _block_means(sums: Floats, size: int) -> Floats:
     return np.diff(sums[:, ::size]) / size
 
 
-def _steady_trend(series: Floats, sums: Floats, context: int, seasons: tuple[int, ...]) -> Trends:
+def _steady_trend(series: Floats, sums: Floats, context: int, seasons: tuple[int, ...]) -> TrendFit:
     length = series.shape[1]
     size = length // _STEADY_BLOCKS
     # Over whole seasons, a cycle adds nothing to a slope.
@@ -83,10 +83,10 @@ def _steady_trend(series: Floats, sums: Floats, context: int, seasons: tuple[int
     block = place.astype(np.int64).clip(0, slopes.shape[1] - 1)
     trend = bend * (means[:, block] - slopes[:, block] * (place - block) * size) - (1 - bend) * mean * ages
     slope = (mean + bend * (slopes[:, :1] - mean))[:, 0]
-    return Trends(is_steady, slope, np.sqrt(spread), padded(series - trend + trend[:, -1:], context, seasons))
+    return TrendFit(is_steady, slope, np.sqrt(spread), padded(series - trend + trend[:, -1:], context, seasons))
 
 
-def _prefer_new_slope(trends: Trends, series: Floats, sums: Floats, seasons: tuple[int, ...]) -> None:
+def _prefer_new_slope(fit: TrendFit, series: Floats, sums: Floats, seasons: tuple[int, ...]) -> None:
     """Takes the longest straight stretch at the end whose slope is unlike those before, where there is one."""
     lowest, highest = np.full(len(series), -np.inf), np.full(len(series), np.inf)
     for half in (half for half in _HALF_SPANS if half <= series.shape[1] // 8):
@@ -102,10 +102,10 @@ def _prefer_new_slope(trends: Trends, series: Floats, sums: Floats, seasons: tup
         lowest, highest = np.maximum(lowest, slope - leeway), np.minimum(highest, slope + leeway)
         if len(rows := is_new.nonzero()[0]):
             rest = series[rows, -2 * half :] - slope[rows, None] * np.arange(1 - 2 * half, 1)
-            trends.rest[rows] = padded(rest, trends.rest.shape[1], seasons)
-            trends.is_found[rows], trends.slope[rows] = True, slope[rows]
+            fit.rest[rows] = padded(rest, fit.rest.shape[1], seasons)
+            fit.is_found[rows], fit.slope[rows] = True, slope[rows]
             # A slope that has changed once may change again.
-            trends.error[rows] = np.hypot(error, novelty / (2 * half) ** 0.5)[rows]
+            fit.error[rows] = np.hypot(error, novelty / (2 * half) ** 0.5)[rows]
 
 
 def _spread(slopes: Floats, usual: Floats) -> Floats:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from rollcast_core.arrays import Floats, Ints, Mask
-from rollcast_core.preprocess.changes import Changes, count_by_row
+from rollcast_core.preprocess.window_stats import WindowStats, count_by_row
 
 LONGEST_GLITCH = 3
 """Readings in a row. What lasts longer is a change of level."""
@@ -25,7 +25,7 @@ _FLOAT32_LIMIT = 3e38
 def find_wild(
     cells: Floats,
     filled: Floats,
-    changes: Changes,
+    stats: WindowStats,
     gappy: Ints,
     seasons: tuple[int, ...],
     *,
@@ -33,11 +33,11 @@ def find_wild(
 ) -> dict[int, Ints]:
     """The columns of the wild readings of [rows, steps] windows, for each row that has some.
 
-    `changes` are those of the `filled` windows, and `gappy` are the rows that needed filling.
+    `stats` are those of the `filled` windows, and `gappy` are the rows that needed filling.
     """
     length, most = cells.shape[1], _most_wild(cells.shape[1])
-    lowest, highest = changes.lowest, changes.highest
-    is_suspect = changes.large <= 2 * most
+    lowest, highest = stats.lowest, stats.highest
+    is_suspect = stats.large <= 2 * most
     if length > _FEWEST_READINGS and len(rows := is_suspect.nonzero()[0]):
         sizes = np.sort(np.abs(np.diff(filled[rows])))
         # With a margin, since filled gaps blur the changes.

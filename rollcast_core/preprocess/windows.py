@@ -8,9 +8,9 @@ import numpy as np
 from rollcast_core.arrays import Floats, Floats32, Ints, Mask
 from rollcast_core.preprocess import counters
 from rollcast_core.preprocess.bounds import Bounds, find_flatlines, idle_steps
-from rollcast_core.preprocess.cleaning import Cleaned
-from rollcast_core.preprocess.courses import take_out_courses
+from rollcast_core.preprocess.cleaning import CleanedWindows
 from rollcast_core.preprocess.covariates import covariate_channels
+from rollcast_core.preprocess.detrending import detrend
 from rollcast_core.preprocess.frames import Frames
 from rollcast_core.preprocess.local_time import ClockShift
 from rollcast_core.spec import LEVELS, ModelSpec
@@ -45,7 +45,7 @@ class Windows:
     def __init__(self, frames: Frames, spec: ModelSpec) -> None:
         self._spec, self._shape = spec, frames.targets.shape[:2]
         self._leads = spec.horizon + 1 - spec.first_lead
-        cleaned = Cleaned(frames, spec)
+        cleaned = CleanedWindows(frames, spec)
         self.steps: Ints = cleaned.steps.reshape(self._shape)
         """[B, targets]: the length of the history in use."""
         self.readings: Ints = self.steps - cleaned.imputed.reshape(self._shape)
@@ -59,18 +59,18 @@ class Windows:
 
         self._counters, self._last_readings = cleaned.counters, cleaned.last_readings
         cells, seasons = cleaned.cells, spec.seasons
-        self._bounds = Bounds.of(cells, cleaned.changes, self.kinds, spec)
+        self._bounds = Bounds.of(cells, cleaned.stats, self.kinds, spec)
         self.flatlines = find_flatlines(cells, cleaned.steps, self.kinds, seasons)
         may_trend = np.ones(len(cells), dtype=bool)
         may_trend[cleaned.counters] = False
-        self.courses = take_out_courses(cells, cleaned.changes, cleaned.steps, may_trend, spec)
+        self.trends = detrend(cells, cleaned.stats, cleaned.steps, may_trend, spec)
 
         shift = ClockShift.find(spec, frames.origins)
         if shift:
             shift.history_to_wall(cells.reshape(frames.targets.shape))
         self._shift = None if spec.last_step_only else shift
         self._idle: Mask | None = None
-        if len(rows := (cleaned.changes.lowest == 0).nonzero()[0]):
+        if len(rows := (cleaned.stats.lowest == 0).nonzero()[0]):
             self._idle = np.zeros((len(cells), self._leads), dtype=bool)
             ahead = np.arange(spec.first_lead, spec.horizon + 1)
             self._idle[rows] = idle_steps(cells[rows], cleaned.steps[rows], seasons, ahead)
@@ -88,8 +88,8 @@ class Windows:
         """What the network should have said, given [B, targets, leads] actuals. NaN is not to be learned."""
         cells = future.reshape(-1, self._leads).copy()
         cells[self._counters] = counters.future_increments(cells[self._counters], self._last_readings)
-        if self.courses:
-            cells[self.courses.rows] -= self.courses.ahead[:, -self._leads :]
+        if self.trends:
+            cells[self.trends.rows] -= self.trends.ahead[:, -self._leads :]
         if self._shift:
             self._shift.future_to_wall(cells.reshape(future.shape))
         scaled = (cells - self.level[:, None]) / np.where(self.scale > 0, self.scale, np.nan)[:, None]
@@ -106,8 +106,8 @@ class Windows:
             quantiles *= ~self._idle[:, None]
         if self._shift:
             self._shift.future_to_utc(quantiles.reshape(self._shape[0], -1, quantiles.shape[2]))
-        if self.courses:
-            self.courses.add_to(quantiles)
+        if self.trends:
+            self.trends.add_to(quantiles)
         for row, flatline in self.flatlines.items():
             flatline.apply(quantiles[row])
         self._bounds.apply(quantiles)

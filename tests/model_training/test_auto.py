@@ -15,10 +15,10 @@ from rollcast_training.config import TrainConfig
 from rollcast_training.data.batches import BatchMaker, TorchPredictor
 from rollcast_training.fit.training import train
 from rollcast_training.networks.auto import Auto
+from rollcast_training.networks.auto_features import FeatureExtractor
 from rollcast_training.networks.auto_prior import WEIGHTS_FILE, Prior
-from rollcast_training.networks.auto_survey import Survey
-from rollcast_training.pretraining.__main__ import lesson, pretrain
-from rollcast_training.pretraining.synthetic import Synthesiser
+from rollcast_training.pretraining.__main__ import make_batch, pretrain
+from rollcast_training.pretraining.synthetic import SeriesGenerator
 from tests.model_training.tiny import table_of, trained, untrained
 from tests.series import daily_wave, hourly
 
@@ -29,7 +29,7 @@ def forecast(histories, network=None, spec=HOURLY):
     """[rows, Q, leads]. With no network, the baseline's."""
     series = [Series(hourly(row, step=spec.step.duration // 1_000_000)) for row in histories]
     prediction = predict(Frames.from_series(series, spec), spec, network and TorchPredictor(network))
-    assert not prediction.objections
+    assert not prediction.fallbacks
     return prediction.quantiles[:, 0]
 
 
@@ -92,7 +92,7 @@ def test_any_shape_gives_finite_ordered_quantiles(step, context, horizon):
 def test_a_track_never_reads_the_step_that_it_is_checked_against():
     history = torch.zeros(1, 500)
     history[0, -1] = 1
-    deviations = Survey(HOURLY)(history, torch.ones(1, 1)).deviations
+    deviations = FeatureExtractor(HOURLY)(history, torch.ones(1, 1)).deviations
     assert deviations[0, 0].item() == 1  # the last cycle's track, over the last step
     assert deviations[:6, 0].flatten().tolist() == pytest.approx([1] * 6)
 
@@ -130,8 +130,8 @@ def test_the_weights_in_the_package_are_small():
 
 @pytest.mark.parametrize("step", ["5min", "1h", "1d", "1w", "1mo"])
 def test_synthetic_series_are_finite_and_some_have_the_steps_season(step):
-    maker = Synthesiser(Step.parse(step), np.random.default_rng(0))
-    series, season = np.array([maker.series() for _ in range(60)]), maker.step.seasons[0]
+    generator = SeriesGenerator(Step.parse(step), np.random.default_rng(0))
+    series, season = np.array([generator.series() for _ in range(60)]), generator.step.seasons[0]
     assert np.isfinite(series).all()
     whole, half = (np.abs(series[:, lag:] - series[:, :-lag]).mean(axis=1) for lag in (season, season // 2))
     assert np.mean(whole < 0.8 * half) > 0.15
@@ -140,8 +140,8 @@ def test_synthetic_series_are_finite_and_some_have_the_steps_season(step):
 @pytest.mark.slow
 def test_pretraining_learns_what_holds_for_other_series():
     rng, step = np.random.default_rng(0), Step.parse("1h")
-    pools = (np.array([Synthesiser(step, rng).series() for _ in range(100)]) for _ in range(2))
-    taught, unseen = ([lesson(pool, step, rng) for _ in range(24)] for pool in pools)
+    pools = (np.array([SeriesGenerator(step, rng).series() for _ in range(100)]) for _ in range(2))
+    taught, unseen = ([make_batch(pool, step, rng) for _ in range(24)] for pool in pools)
 
     def error(prior):
         return sum(((prior(found)[MEDIAN] - future).abs() / (found.unit + 0.02)).nanmean() for found, future in unseen)

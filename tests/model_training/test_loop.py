@@ -12,11 +12,11 @@ from rollcast_core.file_options import FileOptions
 from rollcast_core.spec import LEVELS
 from rollcast_training.config import FitConfig, TrainConfig
 from rollcast_training.data.batches import Batch
-from rollcast_training.fit.history import Bookmark, History, Validation
-from rollcast_training.fit.learner import Learner
+from rollcast_training.fit.history import History, ResumePoint, Validation
 from rollcast_training.fit.loop import fit
 from rollcast_training.fit.losses import loss
 from rollcast_training.fit.schedule import learning_rate
+from rollcast_training.fit.trainer import Trainer
 from rollcast_training.fit.training import train
 from tests.model_training.tiny import NAMED, VALUE, table_of, tiny, trained, untrained
 from tests.series import daily_wave
@@ -80,25 +80,25 @@ def test_warm_up_grows_with_depth_up_to_a_tenth_of_the_run(steps, warm_steps):
 @pytest.mark.parametrize(("clipping", "limit"), [("fixed", 1e-3), ("adaptive", 1.5 * 2e-3)])
 def test_gradients_are_clipped_to_a_fixed_norm_or_by_the_last_100(clipping, limit):
     network, parts, config = untrained(fit={"clipping": clipping, "clip_norm": 1e-3})
-    learner = Learner(network, parts.train, config.fit)
-    learner.norms.extend([50.0] * 20 + [2e-3] * 100)
-    learner.learn(1e-3, 1, np.random.default_rng(0))
+    trainer = Trainer(network, parts.train, config.fit)
+    trainer.norms.extend([50.0] * 20 + [2e-3] * 100)
+    trainer.train_step(1e-3, 1, np.random.default_rng(0))
     assert torch.cat([one.grad.flatten() for one in network.parameters()]).norm() == pytest.approx(limit, rel=1e-3)
 
 
 def test_a_step_that_is_not_finite_is_never_applied():
     network, parts, config = untrained()
-    before, learner = copy.deepcopy(network), Learner(network, parts.train, config.fit)
+    before, trainer = copy.deepcopy(network), Trainer(network, parts.train, config.fit)
     network.embed.weight.register_hook(lambda gradient: gradient * math.inf)
-    assert math.isnan(learner.learn(1e-3, 1, np.random.default_rng(0)))
+    assert math.isnan(trainer.train_step(1e-3, 1, np.random.default_rng(0)))
     assert same_weights(network, before)
 
 
 def test_the_moving_average_follows_the_weights():
     network, parts, config = untrained()
-    before, learner = network.embed.weight.clone(), Learner(network, parts.train, config.fit)
-    learner.learn(0.1, 0.25, np.random.default_rng(0))
-    torch.testing.assert_close(learner.average.embed.weight, 0.75 * before + 0.25 * network.embed.weight)
+    before, trainer = network.embed.weight.clone(), Trainer(network, parts.train, config.fit)
+    trainer.train_step(0.1, 0.25, np.random.default_rng(0))
+    torch.testing.assert_close(trainer.average.embed.weight, 0.75 * before + 0.25 * network.embed.weight)
 
 
 @pytest.mark.parametrize(
@@ -155,7 +155,7 @@ def test_the_same_seed_gives_the_same_metrics(model):
 def interrupted(tmp_path, monkeypatch):
     """A run that was stopped after its second validation."""
     config = tiny("lstm-transformer", fit={"max_steps": 16, "validations": 4, "label_noise": 0.1})
-    save = Bookmark.save
+    save = ResumePoint.save
 
     def save_then_stop(self, history, state):
         save(self, history, state)
@@ -163,7 +163,7 @@ def interrupted(tmp_path, monkeypatch):
             raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(Bookmark, "save", save_then_stop)
+        patch.setattr(ResumePoint, "save", save_then_stop)
         with pytest.raises(KeyboardInterrupt):
             train(table_of(), VALUE, config, tmp_path)
     return config
@@ -180,11 +180,11 @@ def test_an_interrupted_run_goes_on_to_the_weights_of_an_unbroken_one(interrupte
 def test_a_run_on_other_data_or_settings_starts_afresh(interrupted, tmp_path, caplog):
     with caplog.at_level("INFO", "rollcast_training"):
         train(table_of(daily_wave(400, seed=1)), VALUE, interrupted, tmp_path)
-        train(table_of(), VALUE, interrupted.under({"seed": 1}), tmp_path)
+        train(table_of(), VALUE, interrupted.with_overrides({"seed": 1}), tmp_path)
     assert "Resuming" not in caplog.text
 
 
-def test_a_damaged_bookmark_is_passed_over(interrupted, tmp_path, caplog):
+def test_a_damaged_resume_point_is_passed_over(interrupted, tmp_path, caplog):
     [file] = tmp_path.glob("*.safetensors")
     file.write_bytes(file.read_bytes()[:-1])
     assert train(table_of(), VALUE, interrupted, tmp_path).history.ending == "finished"

@@ -5,7 +5,7 @@ import pytest
 
 from rollcast_core.errors import RollcastError
 from rollcast_training.fit import tuning
-from rollcast_training.fit.learner import Learner
+from rollcast_training.fit.trainer import Trainer
 from tests.model_training.tiny import VALUE, table_of, tiny
 from tests.series import daily_wave
 
@@ -15,13 +15,13 @@ BUDGET = 60
 @pytest.fixture(autouse=True)
 def steps(monkeypatch):
     """The learning rate of every step taken. Each takes a second."""
-    taken, learn = [], Learner.learn
+    taken, learn = [], Trainer.train_step
 
     def counted(self, rate, *rest):
         taken.append(rate)
         return learn(self, rate, *rest)
 
-    monkeypatch.setattr(Learner, "learn", counted)
+    monkeypatch.setattr(Trainer, "train_step", counted)
     for module in ("loop", "tuning"):
         monkeypatch.setattr(f"rollcast_training.fit.{module}.monotonic", taken.__len__)
     return taken
@@ -36,7 +36,7 @@ def test_three_stages_run_within_the_budget_and_the_best_trial_wins(tmp_path, st
     config, trials = search(tmp_path)
     assert [trial.stage for trial in trials] == ["size"] * 2 + ["rate and dropout"] * 2 + ["range test"]
     assert BUDGET / 2 < len(steps) <= BUDGET
-    assert config == config.under(min(trials, key=lambda trial: trial.error).changes)
+    assert config == config.with_overrides(min(trials, key=lambda trial: trial.error).changes)
     assert trials[1].changes["network"]["width"] == 32
     assert trials[2].changes["network"]["dropout"] != trials[3].changes["network"]["dropout"]
     assert "tuning" in capsys.readouterr().err

@@ -31,7 +31,7 @@ def tiny(model="transformer", **changes):
     fit = {"max_steps": 8, "batch_size": 16, "learning_rate": 5e-3, "validations": 2, "validation_windows": 32}
     shape = {"context": 30, "network": {"width": 16, "layers": 1, "heads": 2, "feed_forward": 16}}
     settings = {"model": model, "horizon": 6, "device": "cpu", "fit": fit, "report": {"windows": 64}}
-    return TrainConfig.model_validate(settings | (shape if model in NAMED else {})).under(changes)
+    return TrainConfig.model_validate(settings | (shape if model in NAMED else {})).with_overrides(changes)
 
 
 def table_of(values=None, categories=None, **features):

@@ -20,7 +20,7 @@ from rollcast_core.spec import MEDIAN
 from rollcast_export import conversion, export
 from rollcast_export.parity import ParityCheck
 from rollcast_training.data.batches import TorchPredictor
-from rollcast_training.evaluation.backtest import answer
+from rollcast_training.evaluation.backtest import predict_frames
 from tests.model_training.tiny import Marker, rollcast, table_of, trained
 from tests.series import daily_wave
 
@@ -174,7 +174,7 @@ def test_parity_finds_a_fault_that_ordinary_batches_do_not_show(fp32, check, fau
 def test_int8_fails_when_it_is_close_but_adds_to_the_validation_error():
     run = checkpoint()
     sample, network = run.trained.validation_sample, TorchPredictor(run.trained.network)
-    almost_right = answer(sample.frames, run.spec, network)[:, :, MEDIAN] + 0.01 * sample.deviations[..., None]
+    almost_right = predict_frames(sample.frames, run.spec, network)[:, :, MEDIAN] + 0.01 * sample.deviations[..., None]
     check = ParityCheck(run.spec, network, replace(sample, future=almost_right))
     int8 = check.check({"fp32": network, "int8": lambda inputs: network(inputs) - 1e-3})["int8"]
     assert int8.mean < 0.02

@@ -140,7 +140,7 @@ def test_the_items_of_a_ledger_are_found(read, column, per_day):
         for _ in range(dice.randrange(2 * per_day))
     ]
     reading = read(f"date,{column},qty", rows)
-    assert (set(reading.table.series), reading.coverage.rows) == ({"tea", "milk", "cola"}, len(rows))
+    assert (set(reading.table.series), reading.row_summary.rows) == ({"tea", "milk", "cola"}, len(rows))
 
 
 def test_the_option_repeats_and_sets_the_order(read):

@@ -29,7 +29,7 @@ from rollcast_core.time.clock import HOUR
 def test_public_data_sets_read_whole(shared_data, name, options, rows, series, step):
     reading = read_file(shared_data / name, FileOptions(**options))
     reading.require_settled()
-    assert (reading.coverage.rows, len(reading.table.series), str(reading.table.step)) == (rows, series, step)
+    assert (reading.row_summary.rows, len(reading.table.series), str(reading.table.step)) == (rows, series, step)
 
 
 @pytest.mark.parametrize(

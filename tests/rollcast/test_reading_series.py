@@ -81,7 +81,7 @@ def test_the_last_row_wins_and_conflicts_are_counted(read):
     rows = [(day, n) for n, day in enumerate(DAYS)] + [(DAYS[0], 9), (DAYS[1], 1), (DAYS[2], "")]
     reading = read("date,load", rows)
     assert targets(reading) == {"load": [9, 1, 2, 3, 4, 5]}
-    assert (reading.coverage.duplicates, reading.columns["load"].conflicts) == (3, 1)
+    assert (reading.row_summary.duplicates, reading.columns["load"].conflicts) == (3, 1)
 
 
 def test_rows_with_no_id_are_never_given_to_a_series(read):

@@ -200,7 +200,7 @@ def test_local_times_cross_clock_changes_in_either_file_order(read, moments, dir
     reading = read(local(moments)[::direction], timezone="Europe/Berlin")
     assert times(reading) == moments
     assert values(reading) == list(range(len(moments)))[::direction]
-    assert (reading.coverage.gaps, reading.coverage.duplicates) == (0, 0)
+    assert (reading.row_summary.gaps, reading.row_summary.duplicates) == (0, 0)
 
 
 def test_each_series_has_its_own_repeated_hour(read):
@@ -259,7 +259,7 @@ def test_a_stray_time_is_dropped_and_counted(read, stray):
     stamps = [f"{moment:%F %T}" for moment in HOURS]
     reading = read([*stamps[:9], stray, *stamps[9:]])
     assert times(reading) == HOURS
-    assert reading.coverage.dropped == 1
+    assert reading.row_summary.dropped == 1
     assert f"'{stray}' on line 11" in reading.summary()
 
 

@@ -16,6 +16,6 @@ def test_tune_lists_its_trials_and_trains_the_best(tmp_path, capsys, model):
     assert [line.split()[0] for line in printed.out.splitlines()[1:6]] == ["size", "size", "rate", "rate", "range"]
     assert "tuning" in printed.err
     config = Checkpoint.load(tmp_path / "run").config
-    assert config == config.under(min(trials, key=lambda trial: trial["error"])["changes"])
+    assert config == config.with_overrides(min(trials, key=lambda trial: trial["error"])["changes"])
     assert (tmp_path / "run/report.html").exists()
     assert not (tmp_path / "run/unfinished").exists()

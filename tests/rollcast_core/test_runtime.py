@@ -11,7 +11,7 @@ from benchmarks import gpu
 from rollcast_core.bundle import runtime
 from rollcast_core.bundle.loading import open_bundle
 from rollcast_core.bundle.manifest import graph_file, read_manifest
-from rollcast_core.bundle.padding import Padded
+from rollcast_core.bundle.padding import PaddedPredictor
 from rollcast_core.bundle.runtime import BoundGraph, Graph, providers
 from rollcast_core.errors import RollcastError
 from rollcast_core.preprocess.frames import Frames
@@ -40,13 +40,13 @@ def test_a_batch_takes_the_smallest_size_that_holds_it(inputs, rows, sizes):
         seen.append(len(batch.history))
         return batch.history
 
-    output = Padded(dict.fromkeys((1, 4, 8), echo))(inputs.take(slice(rows)))
+    output = PaddedPredictor(dict.fromkeys((1, 4, 8), echo))(inputs.take(slice(rows)))
     assert seen == sizes
     np.testing.assert_array_equal(output, inputs.history[:rows])
 
 
 def test_bound_graphs_answer_as_the_plain_one_does_from_any_thread(model, inputs):
-    padded = Padded({size: BoundGraph(model, "cpu", size) for size in (1, 8)})
+    padded = PaddedPredictor({size: BoundGraph(model, "cpu", size) for size in (1, 8)})
     batches = [inputs.take(slice(first, first + rows)) for rows in (1, 3, 8, 13) for first in range(8)]
     with ThreadPoolExecutor(4) as threads:
         outputs = list(threads.map(padded, batches))

@@ -19,7 +19,7 @@ from rollcast_core.forecast.forecaster import ModelForecaster
 from rollcast_core.table import Series, SeriesTable
 from rollcast_core.time.steps import Step
 from rollcast_export.export import export
-from rollcast_training.checkpoint import Sample
+from rollcast_training.checkpoint import WindowSample
 from rollcast_training.config import TrainConfig
 from rollcast_training.fit.training import train
 from tests.series import HOUR, START, daily_wave, get, hourly, observations, push
@@ -92,7 +92,10 @@ def _record_models(folder):
     for name, shape in NETWORKS.items():
         settings = {"model": name, "context": 48, "horizon": 6, "fit": {"max_steps": 20, "validations": 2}} | shape
         run = train(table, FileOptions(target=("value",), known=("heat",)), TrainConfig.model_validate(settings))
-        few = {"train_sample": Sample.of(run.parts.train, 32), "validation_sample": Sample.of(run.parts.validation, 32)}
+        few = {
+            "train_sample": WindowSample.of(run.parts.train, 32),
+            "validation_sample": WindowSample.of(run.parts.validation, 32),
+        }
         checkpoint = replace(run.checkpoint, trained=replace(run.checkpoint.trained, **few))
         checkpoint.save(folder / name)
         expected[name] = band(checkpoint.spec, run.predictor)

@@ -12,7 +12,7 @@ from rollcast_core.file_options import SeriesKind
 from rollcast_core.forecast.forecaster import slower_spec
 from rollcast_core.preprocess.counters import read_register
 from rollcast_core.preprocess.frames import Frames, covariate_grid, target_grid
-from rollcast_core.preprocess.grid import WILD, Snapped
+from rollcast_core.preprocess.grid import WILD, GridColumn
 from rollcast_core.preprocess.wild import wild_readings
 from rollcast_core.spec import ModelSpec
 from rollcast_core.table import LARGEST_NUMBER, NO_POINTS, Points, Series, SeriesTable, category_code, make_points
@@ -60,12 +60,12 @@ class Panel:
         columns, kinds, slower, set_aside = 1 + len(spec.feature_names), [], {}, 0
         room = MAX_CELLS // columns
         for index, one in enumerate(table.series.values()):
-            snapped = target_grid(spec).snap(_as_categories(one.target) if spec.classes else one.target)
-            own, wild = _cut(one, snapped, index, spec)
+            on_grid = target_grid(spec).snap(_as_categories(one.target) if spec.classes else one.target)
+            own, wild = _cut(one, on_grid, index, spec)
             pieces += own
             set_aside += wild
-            kinds.append(snapped.kind)
-            is_sparse = len(snapped.steps) > 1 and 1.4 * len(snapped.steps) < 1 - snapped.steps[0]
+            kinds.append(on_grid.kind)
+            is_sparse = len(on_grid.steps) > 1 and 1.4 * len(on_grid.steps) < 1 - on_grid.steps[0]
             if is_sparse and spec.targets and (own_spec := slower_spec(one, spec)):
                 slower[index] = one, own_spec
             room -= sum(piece.size(spec) for piece in own)
@@ -152,34 +152,34 @@ class Panel:
         return totals / np.where(totals > 0, counts, np.nan)
 
 
-def _cut(series: Series, target: Snapped, index: int, spec: ModelSpec) -> tuple[list[_Piece], int]:
+def _cut(series: Series, target: GridColumn, index: int, spec: ModelSpec) -> tuple[list[_Piece], int]:
     """With the number of wild readings that the pieces leave out."""
     others = [target_grid(spec).snap(series.features.get(name, NO_POINTS), target.origin) for name in spec.targets[1:]]
     columns, set_aside = [], 0
-    for snapped in (target, *others):
-        is_last = np.diff(snapped.steps, append=snapped.steps[-1:] + 1) != 0
-        is_sound = is_last & ~_is_wild(snapped, spec) if spec.targets else is_last
-        columns.append((snapped.steps[is_sound], snapped.values[is_sound]))
+    for on_grid in (target, *others):
+        is_last = np.diff(on_grid.steps, append=on_grid.steps[-1:] + 1) != 0
+        is_sound = is_last & ~_is_wild(on_grid, spec) if spec.targets else is_last
+        columns.append((on_grid.steps[is_sound], on_grid.values[is_sound]))
         set_aside += int(is_last.sum() - is_sound.sum())
     steps = columns[0][0]
     if spec.classes:
         columns[0] = steps, _class_numbers(columns[0][1], spec)
     for covariate in spec.covariates:
-        snapped = covariate_grid(spec).snap(series.features.get(covariate.name, NO_POINTS), target.origin)
-        columns.append((snapped.steps, snapped.values))
+        on_grid = covariate_grid(spec).snap(series.features.get(covariate.name, NO_POINTS), target.origin)
+        columns.append((on_grid.steps, on_grid.values))
     stretches = np.split(steps, np.flatnonzero(np.diff(steps) > spec.context + spec.horizon) + 1)
     return [_Piece(index, target.origin, stretch, columns) for stretch in stretches if len(stretch)], set_aside
 
 
-def _is_wild(snapped: Snapped, spec: ModelSpec) -> Mask:
-    is_wild: Mask = np.zeros(len(snapped.steps), dtype=bool) if snapped.marks is None else snapped.marks == WILD
+def _is_wild(on_grid: GridColumn, spec: ModelSpec) -> Mask:
+    is_wild: Mask = np.zeros(len(on_grid.steps), dtype=bool) if on_grid.marks is None else on_grid.marks == WILD
     # Gaps are closed up to whole seasons, which keeps each reading's phase and the array small.
     cycle = max(spec.seasons[:2], default=1)
-    places = np.cumsum((np.diff(snapped.steps, prepend=snapped.steps[:1] - 1) - 1) % cycle + 1) - 1
+    places = np.cumsum((np.diff(on_grid.steps, prepend=on_grid.steps[:1] - 1) - 1) % cycle + 1) - 1
     cells = np.full(places.max(initial=0) + 1, np.nan)
-    cells[places] = snapped.values
+    cells[places] = on_grid.values
     is_wild |= np.isin(places, wild_readings(cells, spec.seasons, beyond_doubt=True))
-    if snapped.kind == "counter" and (register := read_register(snapped.values, spec.step)):
+    if on_grid.kind == "counter" and (register := read_register(on_grid.values, spec.step)):
         is_wild |= np.isnan(register.readings)
     return is_wild
 

@@ -9,7 +9,7 @@ _WINDOWS = 4096
 _PERIODS = 8
 
 
-def wander(part: Part) -> Floats:
+def drift_scales(part: Part) -> Floats:
     """[covariates]: the deviation of a class's mean reading from period to period. Zero for categories."""
     spec, part = part.panel.spec, part.thinned(_WINDOWS)
     labels = np.zeros(len(part), np.int64)

@@ -40,7 +40,7 @@ class Backtest:
                 # The newest value stays: without it the forecast would have another origin.
                 for cells in (frames.targets[..., :-1], frames.covariates):
                     cells[rng.random(cells.shape) < hidden_share] = np.nan
-            batches.append((future, answer(frames, spec, network), naive, last))
+            batches.append((future, predict_frames(frames, spec, network), naive, last))
         backtest = cls(part, *map(np.concatenate, zip(*batches, strict=True)))
         for number, (series, own) in part.panel.slower.items():
             rows = np.flatnonzero(backtest.series == number)
@@ -76,7 +76,7 @@ class Backtest:
         return unitless_error(self.actual, self.output, self.part.deviations())
 
 
-def answer(frames: Frames, spec: ModelSpec, network: Predictor | None) -> Floats:
+def predict_frames(frames: Frames, spec: ModelSpec, network: Predictor | None) -> Floats:
     if spec.classes:
         assert network, "no baseline stands in for a classifier"
         return network(Windows(frames, spec).inputs).astype(np.float64)

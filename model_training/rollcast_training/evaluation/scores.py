@@ -19,7 +19,7 @@ HIDDEN_SHARE = 0.05
 Score = Annotated[float | None, AfterValidator(lambda score: None if score is None or np.isnan(score) else score)]
 
 
-class Errors(Record):
+class PointErrors(Record):
     mae: Score
     mse: Score
     rmse: Score
@@ -38,12 +38,12 @@ class Mae(Record):
     seasonal_naive: float
 
 
-class Scores(Errors):
+class Scores(PointErrors):
     windows: int
     pinball: Score
     coverage: Score
     """The share of actuals from p10 to p90."""
-    seasonal_naive: Errors
+    seasonal_naive: PointErrors
     mae_with_hidden_inputs: Score = None
     by_step: dict[str, Mae]
     by_hour: dict[str, Mae]
@@ -103,9 +103,9 @@ def _score_forecasts(backtest: Backtest, unit: Floats, hidden: Backtest | None) 
     )
 
 
-def _errors(backtest: Backtest, point: Floats, unit: Floats) -> Errors:
+def _errors(backtest: Backtest, point: Floats, unit: Floats) -> PointErrors:
     actual = backtest.actual
-    return Errors(
+    return PointErrors(
         mae=scores.mae(actual, point),
         mse=scores.rmse(actual, point) ** 2,
         rmse=scores.rmse(actual, point),

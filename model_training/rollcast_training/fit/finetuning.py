@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from rollcast_core.errors import RollcastError
 from rollcast_core.preprocess.windows import Predictor
 from rollcast_core.table import SeriesTable
-from rollcast_training.checkpoint import Checkpoint, Trained
+from rollcast_training.checkpoint import Checkpoint, TrainedNetwork
 from rollcast_training.config import SplitConfig
 from rollcast_training.data.batches import TorchPredictor
 from rollcast_training.data.panel import Panel
@@ -19,16 +19,16 @@ MIN_COMPARED_WINDOWS = 24
 
 
 @dataclass(frozen=True)
-class Comparison:
+class FinetuneResult:
     checkpoint: Checkpoint
     """The candidate."""
-    rivals: dict[str, Backtest]
+    references: dict[str, Backtest]
     candidate: Backtest
 
     @property
     def gain(self) -> float:
         """The share by which the candidate's error is lower than the best rival's."""
-        error = min(rival.error() for rival in self.rivals.values())
+        error = min(reference.error() for reference in self.references.values())
         return 1 - self.candidate.error() / error if error else 0.0
 
     @property
@@ -36,7 +36,7 @@ class Comparison:
         return self.gain >= self.checkpoint.config.finetune.min_gain
 
 
-def finetune(checkpoint: Checkpoint, table: SeriesTable, published: Predictor | None = None) -> Comparison:
+def finetune(checkpoint: Checkpoint, table: SeriesTable, published: Predictor | None = None) -> FinetuneResult:
     """`published` is the model in service. After a rollback, or an update kept elsewhere, it is not the run's."""
     current, recipe = checkpoint.trained, checkpoint.config.finetune
     if current is None:
@@ -54,13 +54,15 @@ def finetune(checkpoint: Checkpoint, table: SeriesTable, published: Predictor | 
         )
 
     schedule = {"learning_rate": recipe.learning_rate, "final_learning_rate": 0, "max_epochs": recipe.epochs}
-    config = checkpoint.config.under({"fit": schedule | {"validations": min(recipe.epochs, 10)}})
+    config = checkpoint.config.with_overrides({"fit": schedule | {"validations": min(recipe.epochs, 10)}})
     network = copy.deepcopy(current.network).to(find_device(config)).requires_grad_(False)
     for module in network.finetuned_modules():
         module.requires_grad_(True)
     fit(network, parts.train, parts.validation, config)
-    candidate = replace(Trained.of(network, parts.train, parts.validation), seen_until=unseen_from)
-    rivals = {"current": Backtest.of(newest, TorchPredictor(current.network))}
+    candidate = replace(TrainedNetwork.of(network, parts.train, parts.validation), seen_until=unseen_from)
+    references = {"current": Backtest.of(newest, TorchPredictor(current.network))}
     if published:
-        rivals["published"] = Backtest.of(newest, published)
-    return Comparison(replace(checkpoint, trained=candidate), rivals, Backtest.of(newest, TorchPredictor(network)))
+        references["published"] = Backtest.of(newest, published)
+    return FinetuneResult(
+        replace(checkpoint, trained=candidate), references, Backtest.of(newest, TorchPredictor(network))
+    )

@@ -15,7 +15,7 @@ from rollcast_core.spec import Record
 
 log = logging.getLogger(__name__)
 
-Ending = Literal["finished", "no more progress", "out of time", "diverged"]
+StopReason = Literal["finished", "no more progress", "out of time", "diverged"]
 RESUME_FILE_NAME = r"\.?[0-9a-f]{16}\.(safetensors|trials\.json)(\.\d+)?"
 """Matches the files that training and tuning resume from, and their drafts from earlier releases (`.NAME.PID`)."""
 
@@ -34,7 +34,7 @@ class Validation(Record):
 class History(Record):
     validations: tuple[Validation, ...] = ()
     """The first is taken before any step."""
-    ending: Ending | None = None
+    ending: StopReason | None = None
 
     @property
     def best(self) -> Validation:
@@ -49,7 +49,7 @@ class History(Record):
 
 
 @dataclass(frozen=True)
-class Bookmark:
+class ResumePoint:
     folder: Path
     fingerprint: str
     """Of the data and the settings. Another run's bookmark is never picked up."""

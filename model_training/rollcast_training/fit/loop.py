@@ -17,11 +17,11 @@ from rollcast_core.spec import MEDIAN
 from rollcast_training.config import FitConfig, TrainConfig
 from rollcast_training.data.batches import Batch, BatchMaker
 from rollcast_training.data.splits import Part
-from rollcast_training.fit.history import Bookmark, Ending, History, Validation
-from rollcast_training.fit.learner import Learner, under
+from rollcast_training.fit.history import History, ResumePoint, StopReason, Validation
 from rollcast_training.fit.losses import loss
 from rollcast_training.fit.progress import progress_bar
 from rollcast_training.fit.schedule import learning_rate
+from rollcast_training.fit.trainer import Trainer, with_prefix_removed
 from rollcast_training.networks.base import Network
 
 log = logging.getLogger(__name__)
@@ -38,26 +38,26 @@ def fit(
     train: Part,
     validation: Part,
     config: TrainConfig,
-    bookmark: Bookmark | None = None,
+    resume_point: ResumePoint | None = None,
     *,
     quiet: bool = False,
 ) -> History:
     """Trains in place, and leaves the network calibrated, with the weights that validated best."""
     loop = _Loop(network, train, validation, config)
-    if bookmark and (saved := bookmark.load()):
+    if resume_point and (saved := resume_point.load()):
         loop.resume(*saved)
     with _threads_for(network), progress_bar("training", "{elapsed}<{remaining}", loop.done, 1.0, quiet=quiet) as bar:
         while not loop.history.ending:
             loop.advance(bar)
-            if bookmark:
-                bookmark.save(loop.history, loop.learner.state() | loop.best)
+            if resume_point:
+                resume_point.save(loop.history, loop.trainer.state() | loop.best)
     if loop.history.ending == "out of time" and not quiet:
         log.warning(
             "The time budget ended training at %.0f%% of its schedule, so this run cannot be repeated exactly: "
             "raise fit.time_budget_seconds to let it finish",
             100 * loop.done,
         )
-    network.load_state_dict(under("best.", loop.best))
+    network.load_state_dict(with_prefix_removed("best.", loop.best))
     with torch.no_grad():
         network.eval().calibrate(loop.validation)
     return loop.history
@@ -78,7 +78,7 @@ class _Loop:
         self._config, self._started, self.done = config, monotonic(), 0.0
         fit = config.fit
         self._steps = min(fit.max_steps, math.ceil(fit.max_epochs * len(train) / fit.batch_size))
-        self.learner = Learner(network, train, fit)
+        self.trainer = Trainer(network, train, fit)
         device = next(network.parameters()).device
         self.validation = BatchMaker(validation.thinned(fit.validation_windows), device).all(256)
         self.best = copy.deepcopy(network.state_dict(prefix="best."))
@@ -91,7 +91,7 @@ class _Loop:
         last = history.validations[-1]
         log.info("Resuming the interrupted run at step %d", last.step)
         self.history, self.done, self._started = history, last.done, monotonic() - last.seconds
-        self.learner.restore(state)
+        self.trainer.restore(state)
         self.best = {name: state[name] for name in self.best}
 
     def advance(self, bar: "tqdm[Never]") -> None:
@@ -105,7 +105,7 @@ class _Loop:
         while True:
             one_step = max(self.done / max(step, 1), 1 / self._steps)
             rate = learning_rate(self._config, self.done, one_step)
-            losses.append(self.learner.learn(rate, min(one_step / _AVERAGED_SHARE, 1), rng))
+            losses.append(self.trainer.train_step(rate, min(one_step / _AVERAGED_SHARE, 1), rng))
             step, skipped = step + 1, skipped + 1 if math.isnan(losses[-1]) else 0
             spent = (monotonic() - self._started) / fit.time_budget_seconds
             self.done = min(max(step / self._steps, spent if fit.pace == "clock" else 0), 1)
@@ -113,7 +113,7 @@ class _Loop:
             if self.done >= until or spent >= 1 or skipped >= _MAX_SKIPPED:
                 break
 
-        validation_loss, direction = _validate(self.learner.average, self.validation, fit)
+        validation_loss, direction = _validate(self.trainer.average, self.validation, fit)
         applied = [value for value in losses if not math.isnan(value)]
         if skipped >= _MAX_SKIPPED or not applied or not validation_loss < _DIVERGED * max(validations[0].loss, 0.1):
             self.history = self.history.replacing(ending="diverged")
@@ -129,11 +129,11 @@ class _Loop:
         )
         self.history = History(validations=(*validations, newest))
         if self.history.best is newest:
-            self.best = copy.deepcopy(self.learner.average.state_dict(prefix="best."))
+            self.best = copy.deepcopy(self.trainer.average.state_dict(prefix="best."))
         self.history = self.history.replacing(ending=self._ending(spent))
         bar.set_postfix(validation=f"{validation_loss:.4g}", best=f"{self.history.best.loss:.4g}", refresh=False)
 
-    def _ending(self, spent: float) -> Ending | None:
+    def _ending(self, spent: float) -> StopReason | None:
         fit = self._config.fit
         if self.done >= 1:
             return "finished"

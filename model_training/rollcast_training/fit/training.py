@@ -11,7 +11,7 @@ from rollcast_core.bundle.folders import checksum
 from rollcast_core.errors import RollcastError
 from rollcast_core.file_options import FileOptions
 from rollcast_core.table import SeriesTable
-from rollcast_training.checkpoint import Checkpoint, Trained
+from rollcast_training.checkpoint import Checkpoint, TrainedNetwork
 from rollcast_training.config import FeatureConfig, NetworkConfig, TrainConfig
 from rollcast_training.data.batches import BatchMaker, TorchPredictor
 from rollcast_training.data.panel import Panel
@@ -19,7 +19,7 @@ from rollcast_training.data.planning import baseline_alone, fitted, plan
 from rollcast_training.data.splits import Parts, split, split_every_series
 from rollcast_training.evaluation.backtest import Backtest
 from rollcast_training.evaluation.scores import HIDDEN_SHARE, ClassScores, Scores, score
-from rollcast_training.fit.history import Bookmark, History
+from rollcast_training.fit.history import History, ResumePoint
 from rollcast_training.fit.loop import fit
 from rollcast_training.networks import find_network
 from rollcast_training.networks.base import Network
@@ -34,7 +34,7 @@ _NEAR_TIE = 0.01
 
 
 @dataclass(frozen=True)
-class Run:
+class TrainingResult:
     checkpoint: Checkpoint
     parts: Parts
     history: History
@@ -59,7 +59,7 @@ class Run:
         return TorchPredictor(self.checkpoint.trained.network) if self.checkpoint.trained else None
 
 
-def train(table: SeriesTable, options: FileOptions, config: TrainConfig, scratch: Path | None = None) -> Run:
+def train(table: SeriesTable, options: FileOptions, config: TrainConfig, scratch: Path | None = None) -> TrainingResult:
     """With a `scratch` folder, the same call goes on from where an interrupted one stopped."""
     config = resolve(config)
     parts = prepare(table, options, config)
@@ -70,7 +70,9 @@ def train(table: SeriesTable, options: FileOptions, config: TrainConfig, scratch
             raise RollcastError(f"{shortfall}: bring more rows")
         log.warning("%s: this run is the baseline", shortfall)
         spec = baseline_alone(parts.train.panel.spec)
-        return Run(Checkpoint(spec, options, config, None), split(Panel.build(table, spec), config.split), History())
+        return TrainingResult(
+            Checkpoint(spec, options, config, None), split(Panel.build(table, spec), config.split), History()
+        )
 
     if config.task == "classify" and config.fit.covariate_drift is None:
         return _train_with_drift_unless_it_hurts(parts, options, config, scratch)
@@ -79,12 +81,12 @@ def train(table: SeriesTable, options: FileOptions, config: TrainConfig, scratch
 
 def _train_with_drift_unless_it_hurts(
     parts: Parts, options: FileOptions, config: TrainConfig, scratch: Path | None
-) -> Run:
+) -> TrainingResult:
     """Drift can blur narrow classes. It wins a near tie, as validation lies too close to training to show its gain."""
 
-    def attempt(drift: float) -> tuple[Run, float]:
+    def attempt(drift: float) -> tuple[TrainingResult, float]:
         changes = {"covariate_drift": drift, "time_budget_seconds": config.fit.time_budget_seconds / 2}
-        run = _train(parts, options, config.under({"fit": changes}), scratch)
+        run = _train(parts, options, config.with_overrides({"fit": changes}), scratch)
         validation = Backtest.of(parts.validation.thinned(config.fit.validation_windows), run.predictor)
         return run, float((validation.point != validation.actual).mean())
 
@@ -95,11 +97,13 @@ def _train_with_drift_unless_it_hurts(
     return with_drift if error_with <= error_without + _NEAR_TIE else without
 
 
-def _train(parts: Parts, options: FileOptions, config: TrainConfig, scratch: Path | None) -> Run:
+def _train(parts: Parts, options: FileOptions, config: TrainConfig, scratch: Path | None) -> TrainingResult:
     network = new_network(parts, config)
-    history = fit(network, parts.train, parts.validation, config, bookmark(scratch, parts, config) if scratch else None)
-    trained = Trained.of(network, parts.train, parts.validation)
-    return Run(Checkpoint(network.spec, options, config, trained), parts, history)
+    history = fit(
+        network, parts.train, parts.validation, config, resume_point_for(scratch, parts, config) if scratch else None
+    )
+    trained = TrainedNetwork.of(network, parts.train, parts.validation)
+    return TrainingResult(Checkpoint(network.spec, options, config, trained), parts, history)
 
 
 def resolve(config: TrainConfig) -> TrainConfig:
@@ -114,7 +118,7 @@ def resolve(config: TrainConfig) -> TrainConfig:
             "or choose another --model"
         )
     config = config.over(network_type.preset)
-    return config.under({"fit": {"loss": "cross-entropy"}}) if classifies else config
+    return config.with_overrides({"fit": {"loss": "cross-entropy"}}) if classifies else config
 
 
 def prepare(table: SeriesTable, options: FileOptions, config: TrainConfig) -> Parts:
@@ -145,10 +149,10 @@ def new_network(parts: Parts, config: TrainConfig) -> Network:
     return network
 
 
-def bookmark(scratch: Path, parts: Parts, config: TrainConfig) -> Bookmark:
+def resume_point_for(scratch: Path, parts: Parts, config: TrainConfig) -> ResumePoint:
     panel = parts.train.panel
     settings = (panel.spec.model_dump_json() + config.model_dump_json()).encode()
-    return Bookmark(scratch, checksum(settings + panel.cells.tobytes() + panel.axis.tobytes())[:16])
+    return ResumePoint(scratch, checksum(settings + panel.cells.tobytes() + panel.axis.tobytes())[:16])
 
 
 def find_device(config: TrainConfig) -> torch.device:

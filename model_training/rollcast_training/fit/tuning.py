@@ -23,16 +23,16 @@ from rollcast_training.config import TrainConfig
 from rollcast_training.data.batches import TorchPredictor
 from rollcast_training.data.splits import Part
 from rollcast_training.evaluation.backtest import Backtest
-from rollcast_training.fit.learner import Learner
 from rollcast_training.fit.loop import fit
 from rollcast_training.fit.progress import progress_bar
-from rollcast_training.fit.training import bookmark, find_shortfall, new_network, prepare, resolve
+from rollcast_training.fit.trainer import Trainer
+from rollcast_training.fit.training import find_shortfall, new_network, prepare, resolve, resume_point_for
 from rollcast_training.networks import find_network
 
 log = logging.getLogger(__name__)
 
 Stage = Literal["size", "rate and dropout", "range test"]
-Changes = dict[str, Any]
+ConfigOverrides = dict[str, Any]
 """Shaped like a config file."""
 
 _STAGE_ENDS: dict[Stage, float] = {"size": 0.4, "rate and dropout": 0.8, "range test": 1.0}
@@ -44,7 +44,7 @@ _RANGE_STEPS = 100
 
 class Trial(Record):
     stage: Stage
-    changes: Changes
+    changes: ConfigOverrides
     error: float | None
     """On validation windows. None if the network was over the latency cap, and so not trained."""
     micros_per_window: float
@@ -67,7 +67,7 @@ def tune(
                 search.run(stage, changes)
                 bar.set_postfix(stage=stage, trials=len(search.trials), refresh=False)
                 bar.update(min(search.spent, budget) - bar.n)
-    return config.under(search.best().changes), search.trials
+    return config.with_overrides(search.best().changes), search.trials
 
 
 class _Search:
@@ -77,7 +77,7 @@ class _Search:
         if shortfall := find_shortfall(self._parts):
             raise RollcastError(f"{shortfall}: there is nothing to tune, so use `rollcast train`")
         self._is_configurable = find_network(config.model, config.task).is_configurable
-        self._file = bookmark(scratch, self._parts, self.config).file("trials.json")
+        self._file = resume_point_for(scratch, self._parts, self.config).file("trials.json")
         self.trials = TRIALS.validate_json(self._file.read_bytes()) if self._file.exists() else []
         if self.trials:
             log.info("Resuming the interrupted search after %d trials", len(self.trials))
@@ -100,10 +100,10 @@ class _Search:
         fastest = min(trial.micros_per_window for trial in self.trials)
         raise RollcastError(f"the fastest network tried takes {fastest:.3g} µs a window: raise max_micros_per_window")
 
-    def sizes(self) -> Iterator[Changes]:
+    def sizes(self) -> Iterator[ConfigOverrides]:
         """The given size first, then the others from the smallest up."""
         shape, context = self.config.network, self._parts.train.panel.spec.context
-        others: list[Changes] = []
+        others: list[ConfigOverrides] = []
         if self._is_configurable:
             others = [
                 {"network": {"width": width, "layers": layers, "feed_forward": 2 * width}}
@@ -114,7 +114,7 @@ class _Search:
             others = [{"context": context // divisor} for divisor in (4, 2) if context // divisor > 1]
         yield from islice([{}, *others], len(self._done("size")), self.config.tune.trials)
 
-    def rates(self) -> Iterator[Changes]:
+    def rates(self) -> Iterator[ConfigOverrides]:
         rate = self.config.fit.learning_rate
         space: dict[str, BaseDistribution] = {"fit.learning_rate": FloatDistribution(rate / 10, rate * 10, log=True)}
         if self._is_configurable:
@@ -134,14 +134,14 @@ class _Search:
                 changes.setdefault(keys[name][0], {})[keys[name][1]] = value
             yield changes
 
-    def range_test(self) -> Iterator[Changes]:
+    def range_test(self) -> Iterator[ConfigOverrides]:
         """Raises the rate a thousandfold within one short run, and tries a tenth of where the loss was lowest."""
         if self._done("range test"):
             return
         changes = self.best().changes
-        config = self.config.under(changes)
+        config = self.config.with_overrides(changes)
         parts = prepare(self._table, self._options, config)
-        learner = Learner(new_network(parts, config), parts.train, config.fit)
+        trainer = Trainer(new_network(parts, config), parts.train, config.fit)
         rng, started = np.random.default_rng(config.seed), monotonic()
         rates: list[float] = []
         losses = []
@@ -149,13 +149,15 @@ class _Search:
             done := max(len(rates) / _RANGE_STEPS, (monotonic() - started) / self._learning_seconds)
         ) < 1 or not rates:
             rates.append(config.fit.learning_rate / 10 * 1000**done)
-            losses.append(learner.learn(rates[-1], 1, rng))
+            losses.append(trainer.train_step(rates[-1], 1, rng))
         smoothed = np.convolve(np.pad(np.nan_to_num(losses, nan=np.inf), 2, "edge"), np.ones(5), "valid")
         yield changes | {"fit": changes.get("fit", {}) | {"learning_rate": rates[smoothed.argmin()] / 10}}
 
-    def run(self, stage: Stage, changes: Changes) -> None:
+    def run(self, stage: Stage, changes: ConfigOverrides) -> None:
         brief = {"pace": "clock", "validations": 1, "validation_windows": _SCORED_WINDOWS // 4}
-        config = self.config.under(changes).under({"fit": brief | {"time_budget_seconds": self._learning_seconds}})
+        config = self.config.with_overrides(changes).with_overrides(
+            {"fit": brief | {"time_budget_seconds": self._learning_seconds}}
+        )
         parts = prepare(self._table, self._options, config)
         network = new_network(parts, config)
         predictor, error = TorchPredictor(network), None

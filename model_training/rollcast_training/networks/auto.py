@@ -16,10 +16,10 @@ from rollcast_core.preprocess.frames import Frames
 from rollcast_core.spec import LEVELS, MEDIAN, ModelSpec
 from rollcast_training.config import TrainConfig
 from rollcast_training.data.batches import Batch
+from rollcast_training.networks.auto_features import FeatureExtractor
 from rollcast_training.networks.auto_fits import fit_ridge, fit_trust, fit_widening
 from rollcast_training.networks.auto_prior import BOUND, HIDDEN, Prior, by_channel, compose
-from rollcast_training.networks.auto_surroundings import Surroundings
-from rollcast_training.networks.auto_survey import Survey
+from rollcast_training.networks.auto_surroundings import ExogenousFeatures
 from rollcast_training.networks.base import Network
 
 _CUT_HISTORY_SHARE = 0.1
@@ -42,7 +42,8 @@ class Auto(Network):
 
     def __init__(self, spec: ModelSpec, config: TrainConfig) -> None:
         super().__init__(spec, config)
-        self.survey, self.surroundings, self.prior = Survey(spec), Surroundings(spec), Prior.pretrained()
+        # These attribute names are part of the exported graph, and so of a bundle's version.
+        self.survey, self.surroundings, self.prior = FeatureExtractor(spec), ExogenousFeatures(spec), Prior.pretrained()
         self.prior.trunk.append(nn.Dropout(0.15))
         self.leads = leads = self.surroundings.leads
         self.register_buffer("ridge", torch.zeros(spec.context, leads))
@@ -67,17 +68,17 @@ class Auto(Network):
 
     def forward(self, history: Tensor, coverage: Tensor, calendar: Tensor, covariates: Tensor) -> Tensor:
         rows = history.flatten(0, 1)
-        findings, regression = self.survey(rows, coverage), (rows @ self.ridge).clamp(-BOUND, BOUND).T
+        features, regression = self.survey(rows, coverage), (rows @ self.ridge).clamp(-BOUND, BOUND).T
         overall, by_step = self.surroundings(calendar, covariates)
         shape = self.trunk(torch.cat([rows, overall], 1).clamp(-BOUND, BOUND)).view(-1, self.leads, _STEP_WIDTH)
-        ridge = torch.stack([regression, findings.against_usual(regression)], 2)
+        ridge = torch.stack([regression, features.against_usual(regression)], 2)
         steps = self.step(torch.cat([shape.transpose(0, 1), ridge, by_step.transpose(0, 1)], 2).flatten(0, 1))
-        informed = torch.addmm(self.prior.read(findings), steps, self.to_head.weight.T, alpha=_NEW_LAYERS_GAIN)
+        informed = torch.addmm(self.prior.read(features), steps, self.to_head.weight.T, alpha=_NEW_LAYERS_GAIN)
         hidden = self.prior.head(informed)
 
-        blend, offsets = compose(findings, by_channel(self.prior.controls, hidden))
+        blend, offsets = compose(features, by_channel(self.prior.controls, hidden))
         trust, shift = by_channel(self.corrections, hidden).view(2, self.leads, -1).split([1, 1])
-        quantiles = blend + trust * (regression - blend) + shift * findings.unit + offsets
+        quantiles = blend + trust * (regression - blend) + shift * features.unit + offsets
         output: Tensor = (self.widening @ quantiles.flatten(1)).view(len(LEVELS) * self.leads, -1).T
         return output.reshape(-1, len(self.spec.targets), len(LEVELS), self.leads)
 

@@ -8,13 +8,13 @@ import torch
 from torch import Tensor, nn
 
 from rollcast_core.spec import LEVELS
-from rollcast_training.networks.auto_survey import (
+from rollcast_training.networks.auto_features import (
     DEVIATION_SPANS,
     LEAD_CURVES,
     STEP_FEATURES,
     TRACKS,
     WINDOW_FEATURES,
-    Findings,
+    WindowFeatures,
 )
 
 WEIGHTS_FILE = Path(__file__).with_suffix(".safetensors")
@@ -51,17 +51,17 @@ class Prior(nn.Module):
         prior.load_state_dict(safetensors.torch.load_file(WEIGHTS_FILE))
         return prior
 
-    def forward(self, findings: Findings) -> Tensor:
+    def forward(self, features: WindowFeatures) -> Tensor:
         """[Q, leads, B]"""
-        blend, offsets = compose(findings, by_channel(self.controls, self.head(self.read(findings))))
+        blend, offsets = compose(features, by_channel(self.controls, self.head(self.read(features))))
         return blend + offsets
 
-    def read(self, findings: Findings) -> Tensor:
+    def read(self, features: WindowFeatures) -> Tensor:
         """The head's input, [leads * B, HIDDEN]. The trunk gives each of its units as a curve over the leads."""
-        heights = self.to_curves(self.trunk(findings.window))
+        heights = self.to_curves(self.trunk(features.window))
         by_curve = heights.view(-1, LEAD_CURVES, HIDDEN).transpose(0, 1).flatten(1)
-        by_step = (findings.curves @ by_curve).view(-1, HIDDEN)
-        return torch.addmm(by_step, findings.steps.flatten(1).T, self.step.weight.T)
+        by_step = (features.curves @ by_curve).view(-1, HIDDEN)
+        return torch.addmm(by_step, features.steps.flatten(1).T, self.step.weight.T)
 
 
 def by_channel(layer: nn.Linear, rows: Tensor) -> Tensor:
@@ -69,13 +69,13 @@ def by_channel(layer: nn.Linear, rows: Tensor) -> Tensor:
     return torch.addmm(layer.bias[:, None], layer.weight, rows.T)
 
 
-def compose(findings: Findings, controls: Tensor) -> tuple[Tensor, Tensor]:
+def compose(features: WindowFeatures, controls: Tensor) -> tuple[Tensor, Tensor]:
     """The blend of the tracks, [1, leads, B], and the quantiles' distances from it, [Q, leads, B]."""
-    logs, lasting, offsets = controls.view(sum(CONTROLS), len(findings.curves), -1).split(CONTROLS)
+    logs, lasting, offsets = controls.view(sum(CONTROLS), len(features.curves), -1).split(CONTROLS)
     shares, width = logs.clamp(-9, 5).exp().split([TRACKS, 1])  # the bounds keep sums within half precision
     shares = shares / shares.sum(0, keepdim=True)
-    deviations = (shares[:, None] * findings.deviations.clamp(-_LARGEST_DEVIATION, _LARGEST_DEVIATION)[:, :, None]).sum(
+    deviations = (shares[:, None] * features.deviations.clamp(-_LARGEST_DEVIATION, _LARGEST_DEVIATION)[:, :, None]).sum(
         0
     )
-    blend = torch.cat([shares * findings.tracks, lasting * deviations]).sum(0, keepdim=True)
-    return blend, offsets * (width * findings.unit).clamp(max=_WIDEST)
+    blend = torch.cat([shares * features.tracks, lasting * deviations]).sum(0, keepdim=True)
+    return blend, offsets * (width * features.unit).clamp(max=_WIDEST)

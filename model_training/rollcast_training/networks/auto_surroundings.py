@@ -5,13 +5,13 @@ from torch import Tensor, nn
 
 from rollcast_core.spec import ModelSpec
 from rollcast_core.time.calendar_features import CALENDAR_FEATURES
-from rollcast_training.networks.auto_survey import keep
+from rollcast_training.networks.auto_features import register_constants
 
 _RECENT_STEPS = 24
 _LAGS = (0, 2, 6)
 
 
-class Surroundings(nn.Module):
+class ExogenousFeatures(nn.Module):
     known: Tensor
     sources: Tensor
 
@@ -26,7 +26,7 @@ class Surroundings(nn.Module):
             (leads - 1) % season + 1 - season * (back + 1) for season, back in cycles
         ]
         sources = (spec.context - 1 + torch.stack(times, 1)).clamp(min=0)
-        keep(self, known=torch.tensor(spec.known_channels).nonzero().flatten(), sources=sources.flatten())
+        register_constants(self, known=torch.tensor(spec.known_channels).nonzero().flatten(), sources=sources.flatten())
         self.leads = len(leads)
         self.overall_features = CALENDAR_FEATURES + 3 * channels + 2 * known
         self.step_features = CALENDAR_FEATURES + len(times) * known

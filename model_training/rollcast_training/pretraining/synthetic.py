@@ -14,7 +14,7 @@ _LOG_AGES = np.log(_TIMES + 1.0)
 
 
 @dataclass(frozen=True)
-class Synthesiser:
+class SeriesGenerator:
     step: Step
     rng: np.random.Generator
 

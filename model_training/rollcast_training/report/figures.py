@@ -19,7 +19,7 @@ from matplotlib.text import Text
 
 log = logging.getLogger(__name__)
 
-ACTUAL, MODEL, YARDSTICK = "#1f2937", "#2563eb", "#d97706"
+ACTUAL, MODEL, NAIVE = "#1f2937", "#2563eb", "#d97706"
 _MAIN_FONT = "DejaVu Sans"  # it comes with matplotlib
 
 

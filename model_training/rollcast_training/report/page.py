@@ -8,14 +8,14 @@ import tomli_w
 
 from rollcast_core.spec import Record
 from rollcast_training.evaluation.scores import ClassScores, Scores
-from rollcast_training.fit.training import Run
+from rollcast_training.fit.training import TrainingResult
 from rollcast_training.report import tables
 from rollcast_training.report.pictures import Picture, confusion_picture, target_pictures, training_pictures
 
 _SERIES_SHOWN = 25
 
 
-class Source(Record):
+class RunSource(Record):
     file: str
     sha256: str
     command: str
@@ -31,7 +31,7 @@ class Section:
     """By their captions."""
 
 
-def sections(run: Run) -> list[Section]:
+def sections(run: TrainingResult) -> list[Section]:
     scores, spec, options = run.scores, run.checkpoint.spec, run.checkpoint.file_options
     found = []
     if scores:
@@ -48,12 +48,14 @@ def sections(run: Run) -> list[Section]:
             if len(own[part].by_series) > 1:
                 worst = tables.series_table(own[part])[: _SERIES_SHOWN + 1]
                 shown[f"The series with the largest errors in the {part} part"] = worst
-            found.append(Section(name, _verdict(own[part], part), list(target_pictures(run, index, name, own)), shown))
+            found.append(
+                Section(name, _error_summary(own[part], part), list(target_pictures(run, index, name, own)), shown)
+            )
     shown = {"How the data was split": tables.parts_table(run.parts)}
-    return [*found, Section("Training", _course(run), list(training_pictures(run)), shown)]
+    return [*found, Section("Training", _training_summary(run), list(training_pictures(run)), shown)]
 
 
-def render(run: Run, shown: list[Section], source: Source) -> str:
+def render(run: TrainingResult, shown: list[Section], source: RunSource) -> str:
     environment = jinja2.Environment(loader=jinja2.PackageLoader("rollcast_training.report", ""), autoescape=True)
     environment.filters |= {"base64": lambda content: base64.b64encode(content).decode(), "text": tables.cell_text}
     return environment.get_template("page.html").render(
@@ -66,21 +68,21 @@ def render(run: Run, shown: list[Section], source: Source) -> str:
     )
 
 
-def settings_text(run: Run) -> str:
+def settings_text(run: TrainingResult) -> str:
     return tomli_w.dumps(run.checkpoint.config.model_dump(exclude_none=True))
 
 
-def _verdict(scores: Scores, part: str) -> str:
+def _error_summary(scores: Scores, part: str) -> str:
     if scores.mae is None:
         return f"The {part} part has no reading to score."
-    verdict = f"In the {part} part, the forecast is off by {tables.cell_text(scores.mae)} on average"
+    summary = f"In the {part} part, the forecast is off by {tables.cell_text(scores.mae)} on average"
     if naive := scores.seasonal_naive.mae:
         change = scores.mae / naive - 1
-        verdict += f", {abs(change):.0%} {'more' if change > 0 else 'less'} than repeating the last season"
-    return f"{verdict}. Its 80% band holds {scores.coverage:.0%} of the actual values."
+        summary += f", {abs(change):.0%} {'more' if change > 0 else 'less'} than repeating the last season"
+    return f"{summary}. Its 80% band holds {scores.coverage:.0%} of the actual values."
 
 
-def _course(run: Run) -> str:
+def _training_summary(run: TrainingResult) -> str:
     if not run.checkpoint.trained:
         return "The data is too short for a network, so this run is the baseline."
     last = run.history.validations[-1]

@@ -16,9 +16,9 @@ from rollcast_training.data.splits import Part
 from rollcast_training.evaluation.backtest import Backtest
 from rollcast_training.evaluation.scores import ClassScores, Mae, Scores
 from rollcast_training.fit.history import History
-from rollcast_training.fit.training import Run
+from rollcast_training.fit.training import TrainingResult
 from rollcast_training.networks.lstm_transformer import LstmTransformer
-from rollcast_training.report.figures import ACTUAL, MODEL, YARDSTICK, label_times, to_png
+from rollcast_training.report.figures import ACTUAL, MODEL, NAIVE, label_times, to_png
 
 PICTURE_FILE_NAME = (
     r"\d+-(forecast-against-actual|parts-compared|residuals|rmse-by-part|error-by-steps-ahead|error-by-hour-of-day"
@@ -36,7 +36,7 @@ class Picture:
     is_wide: bool = False
 
 
-def target_pictures(run: Run, target: int, name: str, scores: dict[str, Scores]) -> Iterator[Picture]:
+def target_pictures(run: TrainingResult, target: int, name: str, scores: dict[str, Scores]) -> Iterator[Picture]:
     """Those of one part show the newest that has windows."""
     backtests = {part: backtest.of_target(target) for part, backtest in run.backtests.items()}
     part = list(backtests)[-1]
@@ -55,7 +55,7 @@ def confusion_picture(scores: ClassScores, part: str) -> Picture:
     return Picture("confusion matrix", to_png(partial(_confusion, scores, part), side + 1.7, side))
 
 
-def training_pictures(run: Run) -> Iterator[Picture]:
+def training_pictures(run: TrainingResult) -> Iterator[Picture]:
     if trained := run.checkpoint.trained:
         yield Picture("loss", to_png(partial(_loss, run.history, run.checkpoint.config.fit.loss)))
         if isinstance(network := trained.network, LstmTransformer) and network.gated_fusion:
@@ -112,7 +112,7 @@ def _rmse_by_part(scores: dict[str, Scores], figure: Figure) -> None:
     axes, places = figure.subplots(), np.arange(len(scores))
     for shift, colour, label, heights in (
         (-0.2, MODEL, "model", [one.rmse or 0 for one in scores.values()]),
-        (0.2, YARDSTICK, "seasonal naive", [one.seasonal_naive.rmse or 0 for one in scores.values()]),
+        (0.2, NAIVE, "seasonal naive", [one.seasonal_naive.rmse or 0 for one in scores.values()]),
     ):
         axes.bar_label(axes.bar(places + shift, heights, 0.38, color=colour, label=label), fmt="{:,.4g}", padding=2)
     axes.set_xticks(places, list(scores))
@@ -123,7 +123,7 @@ def _rmse_by_part(scores: dict[str, Scores], figure: Figure) -> None:
 def _errors_by(label: str, errors: dict[str, Mae], part: str, figure: Figure) -> None:
     axes, places = figure.subplots(), list(map(int, errors))
     axes.plot(places, [mae.model for mae in errors.values()], color=MODEL, label="model")
-    axes.plot(places, [mae.seasonal_naive for mae in errors.values()], color=YARDSTICK, label="seasonal naive")
+    axes.plot(places, [mae.seasonal_naive for mae in errors.values()], color=NAIVE, label="seasonal naive")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.set(
         title=f"Error by {label} in the {part} part", xlabel=label, ylabel="MAE", ylim=(0, 1.05 * axes.get_ylim()[1])
@@ -147,7 +147,7 @@ def _confusion(scores: ClassScores, part: str, figure: Figure) -> None:
 def _loss(history: History, loss: str, figure: Figure) -> None:
     axes, taken = figure.subplots(), history.validations[1:] or history.validations
     steps = [one.step for one in taken]
-    axes.plot(steps, [one.train_loss or np.nan for one in taken], ".-", color=YARDSTICK, label="training")
+    axes.plot(steps, [one.train_loss or np.nan for one in taken], ".-", color=NAIVE, label="training")
     axes.plot(steps, [one.loss for one in taken], ".-", color=MODEL, label="validation")
     axes.plot(history.best.step, history.best.loss, "o", color=ACTUAL, fillstyle="none", markersize=9, label="kept")
     axes.set(title="Loss during training", xlabel="step", ylabel=f"{loss} loss")

@@ -7,7 +7,7 @@ import numpy as np
 
 from rollcast_core.time.clock import to_datetime, to_wall
 from rollcast_training.data.splits import Parts
-from rollcast_training.evaluation.scores import HIDDEN_SHARE, ClassScores, Errors, Scores
+from rollcast_training.evaluation.scores import HIDDEN_SHARE, ClassScores, PointErrors, Scores
 
 Cell: TypeAlias = str | float | None
 Rows: TypeAlias = list[list[Cell]]
@@ -35,12 +35,12 @@ _LABELS = {
 }
 
 
-def score_table(columns: Mapping[str, Errors | ClassScores], corner: str = "") -> Rows:
+def score_table(columns: Mapping[str, PointErrors | ClassScores], corner: str = "") -> Rows:
     rows: Rows = [[label, *(getattr(one, name, None) for one in columns.values())] for name, label in _LABELS.items()]
     return [[corner, *columns], *(row for row in rows if any(cell is not None for cell in row[1:]))]
 
 
-def beside_naive(scores: Mapping[str, Scores]) -> dict[str, Errors]:
+def beside_naive(scores: Mapping[str, Scores]) -> dict[str, PointErrors]:
     return {
         name: errors
         for part, one in scores.items()

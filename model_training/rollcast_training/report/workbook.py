@@ -15,7 +15,7 @@ from rollcast_core.time.clock import to_wall
 from rollcast_training.evaluation.backtest import Backtest
 from rollcast_training.evaluation.scores import ClassScores
 from rollcast_training.fit.history import Validation
-from rollcast_training.fit.training import Run
+from rollcast_training.fit.training import TrainingResult
 from rollcast_training.report.page import Section, settings_text
 from rollcast_training.report.tables import confusion_table
 
@@ -31,7 +31,7 @@ _OPTIONS = {
 }
 
 
-def workbook(run: Run, table: SeriesTable, sections: list[Section]) -> bytes:
+def workbook(run: TrainingResult, table: SeriesTable, sections: list[Section]) -> bytes:
     sheets: dict[str, Iterable[Sequence[Any]]] = {
         "metrics": _metrics(sections),
         "raw data": _raw(run, table),
@@ -76,7 +76,7 @@ def _metrics(sections: list[Section]) -> Sheet:
             yield []
 
 
-def _raw(run: Run, table: SeriesTable) -> Sheet:
+def _raw(run: TrainingResult, table: SeriesTable) -> Sheet:
     yield "series", "column", "time", "value"
     spec, target = run.checkpoint.spec, run.checkpoint.file_options.target_names[0]
     for series_id, series in table.series.items():
@@ -86,7 +86,7 @@ def _raw(run: Run, table: SeriesTable) -> Sheet:
                 yield series_id, name, time, texts.get(value, value)
 
 
-def _processed(run: Run, table: SeriesTable) -> Sheet:
+def _processed(run: TrainingResult, table: SeriesTable) -> Sheet:
     """The readings on the model's grid, each with its part."""
     panel, spec = run.parts.train.panel, run.checkpoint.spec
     columns = spec.targets[0] if spec.targets else "class number", *spec.feature_names

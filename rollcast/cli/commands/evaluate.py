@@ -28,10 +28,10 @@ def run(args: Namespace) -> None:
     manifest = bundle.manifest
     if args.horizon and not manifest.spec.any_step:
         raise RollcastError("--horizon is fixed by the bundle: leave it out, and see by_step in --json")
-    reading = load_for(args, manifest.spec, manifest.file_options)
-    forecaster = forecaster_for(reading, bundle, args.horizon)
+    parsed = load_for(args, manifest.spec, manifest.file_options)
+    forecaster = forecaster_for(parsed, bundle, args.horizon)
     spec = forecaster.spec
-    panel = Panel.build(reading.table, spec)
+    panel = Panel.build(parsed.table, spec)
     if panel.note:
         log.warning("Note: %s", panel.note)
     part = _period(panel, args)
@@ -39,7 +39,7 @@ def run(args: Namespace) -> None:
 
     scores = {"model": score(Backtest.of(part, forecaster.network), part.end)}
     if not spec.classes:
-        same_windows = replace(part, panel=Panel.build(reading.table, baseline_alone(spec)))
+        same_windows = replace(part, panel=Panel.build(parsed.table, baseline_alone(spec)))
         scores["baseline"] = score(Backtest.of(same_windows, None), part.end)
     if args.json:
         print(orjson.dumps({name: one.model_dump() for name, one in scores.items()}).decode())

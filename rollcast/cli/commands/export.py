@@ -44,7 +44,7 @@ def parity_table(manifest: Manifest) -> str:
             _figure(parity.worst, ".1e"),
             _figure(parity.error_change, "+.2%"),
             _figure(parity.micros_per_window, ".1f"),
-            _verdict(parity),
+            _result_text(parity),
         )
         for precision, parity in manifest.graphs.items()
     ]
@@ -59,7 +59,7 @@ def _figure(number: float | None, layout: str) -> str:
     return "-" if number is None else format(number, layout)
 
 
-def _verdict(parity: Parity) -> str:
+def _result_text(parity: Parity) -> str:
     if parity.failure:
         return f"FAILED, never served: {parity.failure}"
     if parity.speedup is None:

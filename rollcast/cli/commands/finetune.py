@@ -43,7 +43,7 @@ def _update(args: Namespace) -> None:
     current, table = _read(args)
     published = _published(args.publish, current.spec) if args.publish else None
     comparison = finetune(current, table, published)
-    backtests = comparison.rivals | {"candidate": comparison.candidate}
+    backtests = comparison.references | {"candidate": comparison.candidate}
     scores = {name: score(backtest, backtest.part.end) for name, backtest in backtests.items()}
     print(aligned(as_strings(score_table(scores))))
     if not comparison.is_better:
@@ -64,15 +64,15 @@ def _read(args: Namespace) -> tuple[Checkpoint, SeriesTable]:
     run, given = Checkpoint.load(args.run), read_config(args)
     # The run may have been trained on a GPU that this machine lacks.
     changes = {"device": given.device, "finetune": given.finetune.model_dump(exclude_unset=True)}
-    run = replace(run, config=run.config.under(changes))
-    reading = load_for(args, run.spec, run.file_options)
-    require_same_step(reading, run.file_options, run.spec.step)
-    if reading.options.aggregate != run.file_options.aggregate:
+    run = replace(run, config=run.config.with_overrides(changes))
+    parsed = load_for(args, run.spec, run.file_options)
+    require_same_step(parsed, run.file_options, run.spec.step)
+    if parsed.options.aggregate != run.file_options.aggregate:
         raise RollcastError("--aggregate is fixed by the model: leave it out, or train again")
-    if (zone := reading.options.timezone) and not run.file_options.timezone:
+    if (zone := parsed.options.timezone) and not run.file_options.timezone:
         options = run.file_options.model_copy(update={"timezone": zone})
         run = replace(run, spec=run.spec.replacing(zone=zone), file_options=options)
-    return run, reading.table
+    return run, parsed.table
 
 
 def _published(folder: Path, spec: ModelSpec) -> Predictor | None:

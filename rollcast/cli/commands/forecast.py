@@ -37,24 +37,24 @@ def run(args: Namespace) -> None:
     bundle = open_bundle(args.bundle) if args.bundle else None
     if bundle and bundle.manifest.spec.classes and args.plot:
         raise RollcastError("a classifier gives a label, and no band to draw: leave --plot out")
-    reading = (
+    parsed = (
         load_for(args, bundle.manifest.spec, bundle.manifest.file_options, labelled=False) if bundle else load(args)
     )
-    options = reading.options
-    forecaster = forecaster_for(reading, bundle, args.horizon)
+    options = parsed.options
+    forecaster = forecaster_for(parsed, bundle, args.horizon)
 
-    names, series = list(reading.table.series), list(reading.table.series.values())
+    names, series = list(parsed.table.series), list(parsed.table.series.values())
     batches = _forecast_all(forecaster, names, series)
     table = _long_table(batches, names, forecaster.spec)
     if not (options.id_columns or options.wide):
         table = table.drop("series_id")
     table.write_csv(args.out or sys.stdout.buffer)
     if args.plot:
-        from rollcast.cli.forecast_plot import Subject, plot  # matplotlib is slow to load
+        from rollcast.cli.forecast_plot import PlottedSeries, plot  # matplotlib is slow to load
 
         found = {row: (forecasts, at) for rows, forecasts in batches for at, row in enumerate(rows)}
-        subjects = [Subject(names[row], *found[row]) for row in sorted(found)]
-        write_atomically(args.plot, plot(subjects, forecaster.spec))
+        plotted = [PlottedSeries(names[row], *found[row]) for row in sorted(found)]
+        write_atomically(args.plot, plot(plotted, forecaster.spec))
 
 
 def _forecast_all(forecaster: ModelForecaster, names: list[str], series: list[Series]) -> list[_Batch]:

@@ -88,13 +88,13 @@ def _read_as_routed(
 ) -> SeriesTable:
     """Only a reading tells the ids, so the file is read again for each route that has other settings."""
     usual = _served_as(service, series_id)
-    reading = _read(file, given, usual, models, service["timezone"])
-    series = dict(reading.series)
+    parsed = _read(file, given, usual, models, service["timezone"])
+    series = dict(parsed.series)
     settings = {name: _served_as(service, series_id or name) for name in series} if service["route_options"] else {}
     for other in set(settings.values()) - {usual}:
         again = _read(file, given, other, models, service["timezone"]).series
         series |= {name: one for name, one in again.items() if settings.get(name) == other}
-    return replace(reading, series=series)
+    return replace(parsed, series=series)
 
 
 def _read(file: Path, given: FileOptions, served: FileOptions, models: list[dict[str, Any]], zone: str) -> SeriesTable:

@@ -29,7 +29,7 @@ _SMALLEST_UNIT = 0.002  # keeps ratios within half precision
 _USUAL = 3  # the number of the main season's trimmed mean among the tracks
 
 
-class Findings(NamedTuple):
+class WindowFeatures(NamedTuple):
     window: Tensor
     """[B, WINDOW_FEATURES]"""
     steps: Tensor
@@ -51,7 +51,7 @@ class Findings(NamedTuple):
         return self._replace(steps=self.steps[:, leads], curves=self.curves[leads], tracks=self.tracks[:, leads])
 
 
-class Season(nn.Module):
+class SeasonalTracks(nn.Module):
     """Tracks made of the same phase in earlier cycles: the last, a mean, a trimmed mean, and that smoothed."""
 
     sources: Tensor
@@ -64,17 +64,21 @@ class Season(nn.Module):
         self.kept = kept = min(cycles, _TRIMMED_CYCLES)
         newest = (context - 1 + times - season * (times / season).ceil().clamp(min=1).long()).clamp(min=0)
         # Where the window has too few cycles, the later ones count again.
-        keep(self, sources=(newest - season * (torch.arange(cycles)[:, None] % (newest // season + 1))).flatten())
+        register_constants(
+            self, sources=(newest - season * (torch.arange(cycles)[:, None] % (newest // season + 1))).flatten()
+        )
 
         rows = torch.eye(cycles + 2)
         lags, (lowest, highest) = rows[:cycles], rows[cycles:]
         fading = 0.6 ** torch.arange(cycles)
         trimmed = (lags[:kept].sum(0) - lowest - highest) / (kept - 2) if kept > 2 else lags.mean(0)
         more = [fading / fading.sum() @ lags, lowest, highest] if is_main else []
-        keep(self, averages=torch.stack([lags[0], lags.mean(0), *more[:1], trimmed, *more[1:]]))
+        register_constants(self, averages=torch.stack([lags[0], lags.mean(0), *more[:1], trimmed, *more[1:]]))
         self.trimmed = 2 + is_main
         width = max(season / 32, 1.0) if season > 12 else season / 3
-        keep(self, smoothing=(-(((times[:, None] - times) / width) ** 2) / 2).softmax(1).round(decimals=6))
+        register_constants(
+            self, smoothing=(-(((times[:, None] - times) / width) ** 2) / 2).softmax(1).round(decimals=6)
+        )
 
     def forward(self, series: Tensor) -> list[Tensor]:
         """[context, B] to several [tracks, times, B]"""
@@ -85,7 +89,7 @@ class Season(nn.Module):
         return [tracks, self.smoothing @ tracks[self.trimmed : self.trimmed + 1]]
 
 
-class Survey(nn.Module):
+class FeatureExtractor(nn.Module):
     past: Tensor
     everywhere: Tensor
     deviation_means: Tensor
@@ -102,11 +106,13 @@ class Survey(nn.Module):
         second = spec.seasons[1] if spec.seasons[1:] else 4 * main if main <= 12 else 4
         past = torch.from_numpy(_PAST).clamp(min=-(context // 2))
         times = torch.cat([past, leads])
-        self.seasons = nn.ModuleList([Season(context, times, main, True), Season(context, times, second, False)])
+        self.seasons = nn.ModuleList(
+            [SeasonalTracks(context, times, main, True), SeasonalTracks(context, times, second, False)]
+        )
         curves = [np.interp(np.log(leads.numpy()), np.log(_LEAD_KNOTS), row) for row in np.eye(len(_LEAD_KNOTS))]
         curves += [np.cos(2 * np.pi * leads.numpy() / main) / 2]
         curves += [np.log1p(((leads.numpy() - 1) // season).clip(max=8)) / 2 for season in (main, second)]
-        keep(
+        register_constants(
             self,
             past=context - 1 + past,
             everywhere=torch.ones(len(times), 1),
@@ -118,7 +124,7 @@ class Survey(nn.Module):
             curves=torch.tensor(np.stack(curves, 1), dtype=torch.float32),
         )
 
-    def forward(self, history: Tensor, coverage: Tensor) -> Findings:
+    def forward(self, history: Tensor, coverage: Tensor) -> WindowFeatures:
         """[B, context] and [B, 1]"""
         series = history.T.contiguous()
         past = series.index_select(0, self.past)
@@ -142,10 +148,10 @@ class Survey(nn.Module):
         window = torch.cat([3 * _squash(offsets, unit), logs, *plain]).clamp(-3, 3).T
 
         steps = torch.cat([ahead.clamp(-4, 4), _squash(ahead - ahead[_USUAL : _USUAL + 1], unit)])
-        return Findings(window, steps, self.curves, ahead, deviations, unit)
+        return WindowFeatures(window, steps, self.curves, ahead, deviations, unit)
 
 
-def keep(module: nn.Module, **constants: Tensor) -> None:
+def register_constants(module: nn.Module, **constants: Tensor) -> None:
     """They move with the module, and are not saved with its weights."""
     for name, constant in constants.items():
         module.register_buffer(name, constant, persistent=False)

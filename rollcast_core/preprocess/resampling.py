@@ -24,7 +24,7 @@ _MOST_STEPS_PER_POINT = 50
 _NO_STEPS: Ints = np.empty(0, np.int64)
 
 
-class Coarse(NamedTuple):
+class Resampled(NamedTuple):
     """Steps go by their numbers."""
 
     steps: Ints
@@ -36,7 +36,7 @@ class Coarse(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Calendar:
+class StepNumbering:
     """Numbers the steps."""
 
     step: Step
@@ -45,7 +45,7 @@ class Calendar:
     """The axis position at which step 0 starts."""
 
     @classmethod
-    def local(cls, step: Step, zone: str, instant: int) -> "Calendar":
+    def local(cls, step: Step, zone: str, instant: int) -> "StepNumbering":
         """One whose steps begin at local midnight, on Monday or in January."""
         if step.unit == "micros":
             return cls(step, zone, -int(utc_offsets(np.array([instant]), zone)[0]))
@@ -58,45 +58,45 @@ class Calendar:
         return self.step.from_axis(numbers * self.step.width + self.phase, self.zone)
 
 
-def add_up_events(points: Points, calendar: Calendar, most: int, through: int | None) -> Coarse:
+def add_up_events(points: Points, numbering: StepNumbering, most: int, through: int | None) -> Resampled:
     """The sums of the `most` newest steps, with their zeros, up to the last event's or `through` a later one."""
     times, values = points["time"], points["value"]
-    numbers = calendar.numbers(times)
+    numbers = numbering.numbers(times)
     last = max(int(numbers[-1]), int(numbers[-1]) if through is None else through)
     steps = np.arange(max(int(numbers[0]), last - most + 1), last + 1)
     is_kept = numbers >= steps[0]
     times, values, places = times[is_kept], values[is_kept], numbers[is_kept] - steps[0]
     sums = np.bincount(places, values, len(steps)).astype(np.float64)
     if len(steps) < 2 or not len(times):
-        return Coarse(steps, sums)
-    starts = calendar.starts(np.append(steps, last + 1))
+        return Resampled(steps, sums)
+    starts = numbering.starts(np.append(steps, last + 1))
     offsets = times - starts[places]
     # A buffer's edge cuts the first step: others have plenty of events before the time at which this one begins.
     is_cut = steps[0] == numbers[0] and np.sum(offsets < offsets[0]) >= _EVENTS_THAT_WOULD_SHOW * (len(steps) - 1)
-    if last == numbers[-1] and (known := _known_until(int(times[-1]), calendar)) < starts[-1] - 1:
+    if last == numbers[-1] and (known := _known_until(int(times[-1]), numbering)) < starts[-1] - 1:
         first = max(len(steps) - 1 - _STEPS_COMPARED, int(is_cut and len(steps) > 2))
         is_later = (places >= first) & (places < len(steps) - 1) & (offsets > known - starts[-2])
         is_later[wild_readings(values, (), beyond_doubt=True)] = False
         sums[-1] += values[is_later].sum() / (len(steps) - 1 - first)
-    return Coarse(steps[int(is_cut) :], sums[int(is_cut) :])
+    return Resampled(steps[int(is_cut) :], sums[int(is_cut) :])
 
 
-def _known_until(newest: int, calendar: Calendar) -> int:
+def _known_until(newest: int, numbering: StepNumbering) -> int:
     """A day that is over counts as whole. Today's events are known only up to the newest."""
-    wall = to_wall(np.array([newest]), calendar.zone)
-    midnight = int(from_wall(wall // DAY * DAY + DAY, calendar.zone)[0])
-    step_end = int(calendar.starts(calendar.numbers(np.array([newest])) + 1)[0])
+    wall = to_wall(np.array([newest]), numbering.zone)
+    midnight = int(from_wall(wall // DAY * DAY + DAY, numbering.zone)[0])
+    step_end = int(numbering.starts(numbering.numbers(np.array([newest])) + 1)[0])
     end = min(midnight, step_end)
     return end - 1 if end <= clock.now() or wall[0] % DAY == 0 else newest
 
 
-def hold_state(points: Points, calendar: Calendar, how: Aggregate, most: int, through: int | None) -> Coarse:
+def hold_state(points: Points, numbering: StepNumbering, how: Aggregate, most: int, through: int | None) -> Resampled:
     """Each value holds until the next, and counts by how long that is. `most` and `through` are as for events."""
     times = points["time"]
-    first, last = calendar.numbers(times[[0, -1]]).tolist()
+    first, last = numbering.numbers(times[[0, -1]]).tolist()
     last = last if through is None else max(last, through)
     steps = np.arange(max(first, last - most + 1), last + 1)
-    edges = calendar.starts(np.append(steps, last + 1))
+    edges = numbering.starts(np.append(steps, last + 1))
     if edges[0] < times[0] and len(steps) > 1:
         steps, edges = steps[1:], edges[1:]
     edges[0] = max(edges[0], times[0])
@@ -111,29 +111,29 @@ def hold_state(points: Points, calendar: Calendar, how: Aggregate, most: int, th
         values = _combine(held, firsts[:-1], how)
     reports = wild_readings(points["value"], (), beyond_doubt=True)
     if not len(reports):
-        return Coarse(steps, values)
+        return Resampled(steps, values)
     # The state is unknown for as long as a wild report holds. Its last step stays, to bear the mark.
-    firsts, lasts = calendar.numbers(times[reports]), calendar.numbers(np.append(times, edges[-1] - 1)[reports + 1])
+    firsts, lasts = numbering.numbers(times[reports]), numbering.numbers(np.append(times, edges[-1] - 1)[reports + 1])
     is_known = ~((steps >= firsts[:, None]) & (steps < lasts[:, None])).any(axis=0)
-    return Coarse(steps[is_known], values[is_known], wild=np.intersect1d(lasts, steps[is_known]))
+    return Resampled(steps[is_known], values[is_known], wild=np.intersect1d(lasts, steps[is_known]))
 
 
-def coarsen(points: Points, calendar: Calendar, how: Aggregate, is_counter: bool) -> Coarse:
+def downsample(points: Points, numbering: StepNumbering, how: Aggregate, is_counter: bool) -> Resampled:
     """One value for each step that has points. Those that a regular feed has missed, or not sent yet, are estimated."""
-    times, step = points["time"], calendar.step
-    native = infer_step(times[-DEFAULT_BUFFER:], calendar.zone) or step
+    times, step = points["time"], numbering.step
+    native = infer_step(times[-DEFAULT_BUFFER:], numbering.zone) or step
     gaps = np.diff(times[-DEFAULT_BUFFER:])
     keeps_time = native.duration < step.duration and (
         is_regular(gaps, native.duration) or keep_to(gaps, native.duration)
     )
     # So that a point which comes a moment early stays in its step.
     early = min(native.duration, step.duration, DAY) // 20 * keeps_time
-    numbers = calendar.numbers(times + early)
+    numbers = numbering.numbers(times + early)
     firsts = np.flatnonzero(np.diff(numbers, prepend=numbers[0] - 1))
     steps, counts = numbers[firsts], np.diff(firsts, append=len(numbers))
     if how == "last":
-        ends = calendar.starts(steps + 1) - native.duration * keeps_time
-        return Coarse(
+        ends = numbering.starts(steps + 1) - native.duration * keeps_time
+        return Resampled(
             steps,
             _register_at(points, firsts + counts - 1, ends, step)
             if is_counter
@@ -143,34 +143,34 @@ def coarsen(points: Points, calendar: Calendar, how: Aggregate, is_counter: bool
     usual = np.sort(counts)[len(counts) // 2]
     is_kept = counts >= usual / 4 * (keeps_time and how == "sum")
     # The buffer's edge cuts the first step, whose sum would read as a drop.
-    is_kept[0] &= counts[0] >= usual or times[0] + early - calendar.starts(steps[:1])[0] < native.duration
+    is_kept[0] &= counts[0] >= usual or times[0] + early - numbering.starts(steps[:1])[0] < native.duration
     is_kept[-1] = True
     wild = wild_readings(points["value"], native.seasons, beyond_doubt=True)
     values, patched = points["value"], _NO_STEPS
     if keeps_time:
         kept = steps[is_kept]
-        spans = calendar.starts(kept) - early, calendar.starts(kept + 1) - early
-        missing = estimate_missing(points, wild, spans, native, _period(native, step), calendar.zone)
-        missing_steps = calendar.numbers(missing["time"] + early)
+        spans = numbering.starts(kept) - early, numbering.starts(kept + 1) - early
+        missing = estimate_missing(points, wild, spans, native, _period(native, step), numbering.zone)
+        missing_steps = numbering.numbers(missing["time"] + early)
         patched = np.unique(missing_steps[missing["time"] < times[-1]])
         order = np.append(numbers, missing_steps).argsort(kind="stable")
         values = np.append(values, missing["value"])[order]
         firsts = np.append(numbers, missing_steps)[order].searchsorted(steps)
     wild_steps = numbers[wild][np.isin(numbers[wild], steps[is_kept])]
-    return Coarse(steps[is_kept], _combine(values, firsts, how)[is_kept], patched, wild_steps)
+    return Resampled(steps[is_kept], _combine(values, firsts, how)[is_kept], patched, wild_steps)
 
 
-def with_zeros_when_closed(coarse: Coarse, calendar: Calendar, most: int) -> Coarse:
+def with_zeros_when_closed(resampled: Resampled, numbering: StepNumbering, most: int) -> Resampled:
     """An amount is zero at the times of the day or week at which it never has a point."""
-    steps = coarse.steps
+    steps = resampled.steps
     # Bounded by the points, since one stray can make the span vast.
     span = min(int(steps[-1] - steps[0]), most, _MOST_STEPS_PER_POINT * len(steps))
     if steps[-1] - steps[0] < len(steps):
-        return coarse
+        return resampled
     silent = np.setdiff1d(np.arange(steps[-1] - span, steps[-1]), steps)
-    closed = silent[usually_closed(calendar.starts(steps), calendar.starts(silent), calendar.step, calendar.zone)]
+    closed = silent[usually_closed(numbering.starts(steps), numbering.starts(silent), numbering.step, numbering.zone)]
     places = steps.searchsorted(closed)
-    return coarse._replace(steps=np.insert(steps, places, closed), values=np.insert(coarse.values, places, 0))
+    return resampled._replace(steps=np.insert(steps, places, closed), values=np.insert(resampled.values, places, 0))
 
 
 def _period(native: Step, step: Step) -> int:

@@ -17,7 +17,7 @@ _PLAIN_NUMBER = re.compile(r"[+-]?\d+([.,]\d*)?")
 _LONGEST_VALUE = 100
 
 
-class Kind(StrEnum):
+class CellType(StrEnum):
     DATE = "date"
     CLOCK = "time of day"
     NUMBER = "number"
@@ -27,23 +27,23 @@ class Kind(StrEnum):
 
 
 @lru_cache(maxsize=4096)
-def cell_kind(text: str) -> Kind:
+def infer_cell_type(text: str) -> CellType:
     if _PLAIN_NUMBER.fullmatch(text):
-        return Kind.NUMBER
+        return CellType.NUMBER
     if text.lower() in NO_NUMBER:
-        return Kind.EMPTY
+        return CellType.EMPTY
     if text.lower() in TRUTH_VALUES:
-        return Kind.TRUTH
+        return CellType.TRUTH
     if len(text) > _LONGEST_VALUE:
-        return Kind.TEXT
+        return CellType.TEXT
     start = re.sub(RANGE_END, "", text)
     date = re.sub(CLOCK_TAIL, "", start)
     ends_well = date == start or re.match(CLOCK, start.removeprefix(date))
     if ends_well and any(parse_date(date, order) is not None for order in ("dmy", "mdy", "ymd")):
-        return Kind.DATE
+        return CellType.DATE
     if _is_clock(start):
-        return Kind.CLOCK
-    return Kind.NUMBER if looks_like_number(text) else Kind.TEXT
+        return CellType.CLOCK
+    return CellType.NUMBER if looks_like_number(text) else CellType.TEXT
 
 
 def _is_clock(text: str) -> bool:
@@ -51,10 +51,10 @@ def _is_clock(text: str) -> bool:
     return bool(marked and re.match(CLOCK, text))
 
 
-def column_kind(texts: Iterable[str]) -> Kind:
-    filled = {text: kind for text in texts if (kind := cell_kind(text)) is not Kind.EMPTY}
-    counts = Counter[Kind](filled.values())
+def infer_column_type(texts: Iterable[str]) -> CellType:
+    filled = {text: cell_type for text in texts if (cell_type := infer_cell_type(text)) is not CellType.EMPTY}
+    counts = Counter[CellType](filled.values())
     # Some times of day, such as 10.11.00, pass for dates too.
-    if counts[Kind.CLOCK] > 1 and all(map(_is_clock, filled)):
-        return Kind.CLOCK
-    return max(Kind, key=counts.__getitem__) if counts else Kind.EMPTY
+    if counts[CellType.CLOCK] > 1 and all(map(_is_clock, filled)):
+        return CellType.CLOCK
+    return max(CellType, key=counts.__getitem__) if counts else CellType.EMPTY

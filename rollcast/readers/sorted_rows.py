@@ -20,25 +20,25 @@ _STRAY_STEPS = 20
 
 
 @dataclass(frozen=True)
-class Timeline:
+class SortedRows:
     order: Ints
     """The file's rows by series, then time, then place in the file. The other arrays follow it."""
-    owners: Ints
+    series_numbers: Ints
     """The number of each row's series."""
     times: Ints
 
     @classmethod
-    def of_rows(cls, owners: Ints, times: Ints) -> Self:
-        order = np.lexsort((times, owners))
-        return cls(order, owners[order], times[order])
+    def of_rows(cls, series_numbers: Ints, times: Ints) -> Self:
+        order = np.lexsort((times, series_numbers))
+        return cls(order, series_numbers[order], times[order])
 
     @cached_property
     def replaced(self) -> Mask:
         """The rows whose series and time come again further down the file."""
-        return _is_repeated(self.owners, self.times)
+        return _is_repeated(self.series_numbers, self.times)
 
     def distinct_times(self) -> list[Ints]:
-        starts = np.flatnonzero(np.diff(self.owners[~self.replaced])) + 1
+        starts = np.flatnonzero(np.diff(self.series_numbers[~self.replaced])) + 1
         return np.split(self.times[~self.replaced], starts)
 
     def step(self, zone: str) -> Step | None:
@@ -46,33 +46,38 @@ class Timeline:
 
     def count_gaps(self, step: Step, zone: str) -> int:
         far_apart = np.diff(step.to_axis(self.times, zone)) > 1.5 * step.width
-        return int(np.count_nonzero(far_apart & (self.owners[1:] == self.owners[:-1])))
+        return int(np.count_nonzero(far_apart & (self.series_numbers[1:] == self.series_numbers[:-1])))
 
     def points(self, values: Floats, series_count: int, add_up: bool = False) -> tuple[list[Points], int]:
         """A column's readings for each series, and how many were replaced by a different one at the same time."""
-        owners, times, values = self.owners, self.times, values[self.order]
+        series_numbers, times, values = self.series_numbers, self.times, values[self.order]
         if (missing := np.isnan(values)).any():
-            owners, times, values = owners[~missing], times[~missing], values[~missing]
-        replaced = _is_repeated(owners, times)
+            series_numbers, times, values = series_numbers[~missing], times[~missing], values[~missing]
+        replaced = _is_repeated(series_numbers, times)
         if add_up and replaced.any():
             firsts = np.flatnonzero(np.append(True, ~replaced[:-1]))
             sums = np.add.reduceat(values, firsts).clip(-LARGEST_NUMBER, LARGEST_NUMBER)
-            owners, times, values, replaced = owners[firsts], times[firsts], sums, np.zeros(len(firsts), dtype=bool)
+            series_numbers, times, values, replaced = (
+                series_numbers[firsts],
+                times[firsts],
+                sums,
+                np.zeros(len(firsts), dtype=bool),
+            )
         conflicts = int(np.count_nonzero(replaced[:-1] & (values[:-1] != values[1:])))
         if replaced.any():
-            owners, times, values = owners[~replaced], times[~replaced], values[~replaced]
+            series_numbers, times, values = series_numbers[~replaced], times[~replaced], values[~replaced]
         points = make_points(times, values)
-        bounds = np.searchsorted(owners, np.arange(series_count + 1))
+        bounds = np.searchsorted(series_numbers, np.arange(series_count + 1))
         return [points[start:end] for start, end in pairwise(bounds)], conflicts
 
 
-def _is_repeated(owners: Ints, times: Ints) -> Mask:
+def _is_repeated(series_numbers: Ints, times: Ints) -> Mask:
     repeated = np.zeros(len(times), dtype=bool)
-    repeated[:-1] = (times[:-1] == times[1:]) & (owners[:-1] == owners[1:])
+    repeated[:-1] = (times[:-1] == times[1:]) & (series_numbers[:-1] == series_numbers[1:])
     return repeated
 
 
-def find_strays(owners: Ints, times: Ints) -> Mask:
+def find_strays(series_numbers: Ints, times: Ints) -> Mask:
     """The rows dated out of range, or among the few that lie far before or after all others."""
     in_range = (times > EARLIEST + DAY) & (times < LATEST - DAY)
     distinct = pl.Series(times).filter(in_range).unique().sort().to_numpy()
@@ -87,5 +92,5 @@ def find_strays(owners: Ints, times: Ints) -> Mask:
     far = (times < distinct[first]) | (times > distinct[last])
     if far.any():
         # A series that lies far from the others as a whole has simply been recorded at another time.
-        far &= (np.bincount(owners, weights=far) < np.bincount(owners) / 2)[owners]
+        far &= (np.bincount(series_numbers, weights=far) < np.bincount(series_numbers) / 2)[series_numbers]
     return np.where(in_range, far, True)

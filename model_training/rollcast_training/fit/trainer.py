@@ -15,7 +15,7 @@ from rollcast_core.arrays import Floats
 from rollcast_core.preprocess.frames import Frames
 from rollcast_training.config import FitConfig
 from rollcast_training.data.batches import Batch, BatchMaker
-from rollcast_training.data.sensor_drift import wander
+from rollcast_training.data.sensor_drift import drift_scales
 from rollcast_training.data.splits import Part
 from rollcast_training.fit.losses import loss
 from rollcast_training.networks.base import Network
@@ -23,7 +23,7 @@ from rollcast_training.networks.base import Network
 _NORMS_KEPT = 100
 
 
-class Learner:
+class Trainer:
     """A network with its optimiser and a moving average of its weights."""
 
     def __init__(self, network: Network, train: Part, config: FitConfig) -> None:
@@ -32,14 +32,14 @@ class Learner:
         self.norms: deque[float] = deque(maxlen=_NORMS_KEPT)
         self._device = next(network.parameters()).device
         self._batches = BatchMaker(train, self._device)
-        self._drift = config.covariate_drift * wander(train) if config.covariate_drift else None
+        self._drift = config.covariate_drift * drift_scales(train) if config.covariate_drift else None
         self._learned = [weights for weights in network.parameters() if weights.requires_grad]
         self._optimiser = torch.optim.AdamW(self._learned, weight_decay=config.weight_decay, fused=True)
         self._pairs = list(zip(self.average.state_dict().values(), network.state_dict().values(), strict=True))
         has_bfloat16 = self._device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
         self._mixed = has_bfloat16 if config.mixed_precision is None else config.mixed_precision
 
-    def learn(self, rate: float, average_share: float, rng: np.random.Generator) -> float:
+    def train_step(self, rate: float, average_share: float, rng: np.random.Generator) -> float:
         """Returns the batch's loss, or NaN for a step that was not finite, and so not applied."""
         rows = rng.integers(len(self._batches.part), size=self.config.batch_size)
         batch = self._with_noise(self._batches.batch(rows, partial(self._augment, rng=rng)))
@@ -71,9 +71,13 @@ class Learner:
         )
 
     def restore(self, state: dict[str, Tensor]) -> None:
-        self.network.load_state_dict(under("network.", state))
-        self.average.load_state_dict(under("average.", state))
-        moments = {index: kept for index in range(len(self._learned)) if (kept := under(f"moments.{index}.", state))}
+        self.network.load_state_dict(with_prefix_removed("network.", state))
+        self.average.load_state_dict(with_prefix_removed("average.", state))
+        moments = {
+            index: kept
+            for index in range(len(self._learned))
+            if (kept := with_prefix_removed(f"moments.{index}.", state))
+        }
         self._optimiser.load_state_dict(self._optimiser.state_dict() | {"state": moments})
         self.norms.extend(state["norms"].tolist())
 
@@ -92,5 +96,5 @@ class Learner:
         return replace(batch, future=future + noise * torch.randn_like(future))
 
 
-def under(prefix: str, state: dict[str, Tensor]) -> dict[str, Tensor]:
+def with_prefix_removed(prefix: str, state: dict[str, Tensor]) -> dict[str, Tensor]:
     return {name.removeprefix(prefix): value for name, value in state.items() if name.startswith(prefix)}

@@ -9,7 +9,7 @@ from rollcast_core.arrays import Floats, Ints, Mask
 
 
 @dataclass(frozen=True)
-class Changes:
+class WindowStats:
     large: Ints
     """[rows]: how many changes are over a third of the largest. Few, where a reading is wild or the level jumps."""
     lowest: Floats

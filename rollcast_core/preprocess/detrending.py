@@ -10,8 +10,8 @@ from statistics import NormalDist
 import numpy as np
 
 from rollcast_core.arrays import Floats, Ints, Mask
-from rollcast_core.preprocess.changes import Changes, count_by_row, count_large_changes
 from rollcast_core.preprocess.trends import FEWEST_STEPS, fit_trends, moves_one_way, padded
+from rollcast_core.preprocess.window_stats import WindowStats, count_by_row, count_large_changes
 from rollcast_core.spec import LEVELS, MEDIAN, ModelSpec
 from rollcast_core.time.schedules import reset_period
 
@@ -23,31 +23,31 @@ _NORMAL_QUANTILES = np.array([NormalDist().inv_cdf(level) for level in LEVELS])
 
 
 @dataclass(frozen=True)
-class Courses:
+class RemovedTrends:
     rows: Ints
     ahead: Floats
     """[rows, horizon]: what was taken out, continued."""
-    doubt: Floats
+    standard_error: Floats
     """[rows, horizon]: its standard error."""
 
     def add_to(self, quantiles: Floats) -> None:
         """Puts the courses back into [all rows, Q, leads] ordered quantiles, whose leads end at the horizon."""
         own, leads = quantiles[self.rows], quantiles.shape[2]
         median = own[:, MEDIAN, None]
-        spread = np.hypot(own - median, _NORMAL_QUANTILES[:, None] * self.doubt[:, None, -leads:])
+        spread = np.hypot(own - median, _NORMAL_QUANTILES[:, None] * self.standard_error[:, None, -leads:])
         quantiles[self.rows] = median + self.ahead[:, None, -leads:] + np.sign(_NORMAL_QUANTILES)[:, None] * spread
 
 
-def take_out_courses(cells: Floats, changes: Changes, steps: Ints, may_trend: Mask, spec: ModelSpec) -> Courses | None:
+def detrend(cells: Floats, stats: WindowStats, steps: Ints, may_trend: Mask, spec: ModelSpec) -> RemovedTrends | None:
     """Changes filled [rows, context] windows in place. Only the newest `steps` of each are real."""
     if spec.context < FEWEST_STEPS:
         return None
     may_trend = may_trend & (steps >= FEWEST_STEPS)
     is_long = steps >= 2 * FEWEST_STEPS  # a shorter history is left to the model, unless it has jumped
-    is_one_way = moves_one_way(cells, changes.highest - changes.lowest)
+    is_one_way = moves_one_way(cells, stats.highest - stats.lowest)
     is_trending, joined = may_trend & is_long & is_one_way, cells
-    found: list[Courses] = []
-    if len(rows := _uneven_rows(cells, changes, steps, may_trend)):
+    found: list[RemovedTrends] = []
+    if len(rows := _uneven_rows(cells, stats, steps, may_trend)):
         joined = cells.copy()
         joined[rows], jumps = _without_jumps(cells[rows], steps[rows])
         jump_counts = count_by_row(jumps)
@@ -61,19 +61,21 @@ def take_out_courses(cells: Floats, changes: Changes, steps: Ints, may_trend: Ma
             if period or (min(len(rises), len(falls)) >= _BURSTS - 1 and not is_one_way[row]):
                 is_trending[row] = False
             if period and all(season % period for season in spec.seasons[:2]):  # else every model sees it as it is
-                ahead = np.resize(_take_out_sawtooth(cells[row], period, steps[row]), (1, spec.horizon))
-                found.append(Courses(rows[[at]], ahead, np.zeros_like(ahead)))
-    found += _take_out_trends(cells, joined, is_trending.nonzero()[0], steps, spec)
+                ahead = np.resize(_remove_sawtooth(cells[row], period, steps[row]), (1, spec.horizon))
+                found.append(RemovedTrends(rows[[at]], ahead, np.zeros_like(ahead)))
+    found += _remove_trends(cells, joined, is_trending.nonzero()[0], steps, spec)
     if not found:
         return None
-    return Courses(*map(np.concatenate, zip(*((one.rows, one.ahead, one.doubt) for one in found), strict=True)))
+    return RemovedTrends(
+        *map(np.concatenate, zip(*((one.rows, one.ahead, one.standard_error) for one in found), strict=True))
+    )
 
 
-def _uneven_rows(cells: Floats, changes: Changes, steps: Ints, may_trend: Mask) -> Ints:
+def _uneven_rows(cells: Floats, stats: WindowStats, steps: Ints, may_trend: Mask) -> Ints:
     """Those that are padded, or may hold a jump."""
     context = cells.shape[1]
     is_uneven = may_trend & (steps < context)
-    if len(rows := (may_trend & (changes.large <= context // 10)).nonzero()[0]):
+    if len(rows := (may_trend & (stats.large <= context // 10)).nonzero()[0]):
         is_uneven[rows] |= count_large_changes(cells[rows], _JUMP) <= context // 10
     return np.flatnonzero(is_uneven)
 
@@ -85,7 +87,7 @@ def _rises_and_falls(cells: Floats, jumps: Mask) -> tuple[Ints, Ints]:
     return after[is_rise], after[~is_rise]
 
 
-def _take_out_trends(cells: Floats, joined: Floats, rows: Ints, steps: Ints, spec: ModelSpec) -> list[Courses]:
+def _remove_trends(cells: Floats, joined: Floats, rows: Ints, steps: Ints, spec: ModelSpec) -> list[RemovedTrends]:
     """Of these rows, where the same windows `joined` over their jumps have one."""
     found = []
     for length in set(steps[rows].tolist()):
@@ -93,7 +95,7 @@ def _take_out_trends(cells: Floats, joined: Floats, rows: Ints, steps: Ints, spe
         is_found, slope, error, rest = fit_trends(joined[group, -length:], spec.context, spec.seasons)
         if is_found.any():
             cells[group[is_found]] = rest[is_found]
-            found.append(Courses(group[is_found], slope[is_found, None] * leads, error[is_found, None] * leads))
+            found.append(RemovedTrends(group[is_found], slope[is_found, None] * leads, error[is_found, None] * leads))
     return found
 
 
@@ -120,7 +122,7 @@ def _without_jumps(cells: Floats, steps: Ints) -> tuple[Floats, Mask]:
     return joined, is_jump
 
 
-def _take_out_sawtooth(cells: Floats, period: int, steps: int) -> Floats:
+def _remove_sawtooth(cells: Floats, period: int, steps: int) -> Floats:
     """Returns the cycle that comes next."""
     cycles = np.median(cells[-(min(steps // period, 3) * period) :].reshape(-1, period), axis=0)
     tooth: Floats = cycles - cycles.mean()

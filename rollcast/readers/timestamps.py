@@ -7,10 +7,10 @@ from typing import Self
 import polars as pl
 
 from rollcast.readers import names
+from rollcast.readers.cell_types import CellType
 from rollcast.readers.cells import Cells
 from rollcast.readers.clock_times import CLOCK_TAIL, RANGE_END, read_clocks, split_fraction, start_of_range
 from rollcast.readers.dates import read_dates
-from rollcast.readers.kinds import Kind
 from rollcast.readers.numeric_times import read_numeric_times
 from rollcast.readers.wording import listed, quoted
 from rollcast_core.errors import RollcastError
@@ -21,7 +21,7 @@ _SLICE_ROWS = 1_000_000
 
 
 @dataclass(frozen=True)
-class Stamps:
+class Timestamps:
     wall: pl.Series
     """Microseconds on the file's own clock, null where a time is unreadable."""
     offsets: pl.Series
@@ -31,10 +31,10 @@ class Stamps:
         return self if keep.all() else type(self)(self.wall.filter(keep), self.offsets.filter(keep))
 
 
-def read_stamps(cells: Cells, columns: list[str], options: FileOptions, notes: list[str]) -> Stamps:
+def read_stamps(cells: Cells, columns: list[str], options: FileOptions, notes: list[str]) -> Timestamps:
     date_columns, clock_columns = _split_roles(cells, columns)
     dates = cells.frame[date_columns[0]] if len(date_columns) == 1 else _joined_date(cells, date_columns)
-    if len(date_columns) == 1 and cells.kinds[dates.name] is Kind.NUMBER:
+    if len(date_columns) == 1 and cells.types[dates.name] is CellType.NUMBER:
         stamps = _from_numbers(cells, dates, notes)
     else:
         stamps = _from_text(dates, options, notes, has_clock_column=bool(clock_columns))
@@ -42,7 +42,7 @@ def read_stamps(cells: Cells, columns: list[str], options: FileOptions, notes: l
         return stamps
     text = _clock_text(cells, clock_columns, options, notes)
     clocks = _read_each_once(text.to_frame().select(split_fraction(pl.first())), options, notes)
-    return Stamps(stamps.wall // DAY * DAY + clocks.wall, clocks.offsets.fill_null(stamps.offsets))
+    return Timestamps(stamps.wall // DAY * DAY + clocks.wall, clocks.offsets.fill_null(stamps.offsets))
 
 
 def _split_roles(cells: Cells, columns: list[str]) -> tuple[list[str], list[str]]:
@@ -50,16 +50,16 @@ def _split_roles(cells: Cells, columns: list[str]) -> tuple[list[str], list[str]
     clock = [
         name
         for name in columns
-        if cells.kinds[name] is Kind.CLOCK
-        or (cells.kinds[name] is Kind.NUMBER and (names.HOUR.spells(name) or names.MINUTE.spells(name)))
+        if cells.types[name] is CellType.CLOCK
+        or (cells.types[name] is CellType.NUMBER and (names.HOUR.spells(name) or names.MINUTE.spells(name)))
     ]
     date = [name for name in columns if name not in clock]
-    if len(columns) == 1 and cells.kinds[columns[0]] is not Kind.CLOCK:
+    if len(columns) == 1 and cells.types[columns[0]] is not CellType.CLOCK:
         return columns, []
     if len(date) == 2 and not clock and not names.YEAR.spells(date[0]):
-        date.sort(key=lambda name: cells.kinds[name] is not Kind.DATE)
+        date.sort(key=lambda name: cells.types[name] is not CellType.DATE)
         date, clock = date[:1], date[1:]
-    if not date or len(date) > 3 or any(cells.kinds[name] is Kind.DATE for name in clock):
+    if not date or len(date) > 3 or any(cells.types[name] is CellType.DATE for name in clock):
         raise RollcastError(
             f"cannot make a time of {listed(columns)}: pass --time once for a column of timestamps, "
             "or twice for a date and a time of day"
@@ -82,7 +82,7 @@ def _without_point(numbers: pl.Series) -> pl.Series:
 
 def _clock_text(cells: Cells, columns: list[str], options: FileOptions, notes: list[str]) -> pl.Series:
     text = cells.frame[columns[0]]
-    if cells.kinds[columns[0]] is not Kind.NUMBER:
+    if cells.types[columns[0]] is not CellType.NUMBER:
         return start_of_range(text.str.replace(RANGE_END, ""))
     text = _without_point(text)
     hours = text.cast(pl.Float64, strict=False).drop_nulls()
@@ -99,7 +99,7 @@ def _clock_text(cells: Cells, columns: list[str], options: FileOptions, notes: l
     return text
 
 
-def _from_numbers(cells: Cells, texts: pl.Series, notes: list[str]) -> Stamps:
+def _from_numbers(cells: Cells, texts: pl.Series, notes: list[str]) -> Timestamps:
     reading = read_numeric_times(texts)
     if reading is None:
         raise RollcastError(
@@ -109,17 +109,17 @@ def _from_numbers(cells: Cells, texts: pl.Series, notes: list[str]) -> Stamps:
     wall, notation = reading
     notes.append(f"the numbers in column {quoted(texts.name)} are read as {notation}")
     offset = 0 if notation.startswith("epoch") else None
-    return Stamps(wall, pl.repeat(offset, len(wall), dtype=pl.Int64, eager=True))
+    return Timestamps(wall, pl.repeat(offset, len(wall), dtype=pl.Int64, eager=True))
 
 
-def _from_text(texts: pl.Series, options: FileOptions, notes: list[str], *, has_clock_column: bool) -> Stamps:
+def _from_text(texts: pl.Series, options: FileOptions, notes: list[str], *, has_clock_column: bool) -> Timestamps:
     parts = _split_stamps(texts)
     dates, clock = parts["date"], _read_each_once(parts, options, notes)
     distinct = dates.drop_nulls().unique(maintain_order=True).cast(pl.String)
     within_days = has_clock_column or clock.wall.n_unique() > 2
     days = read_dates(distinct.to_list(), texts.name, options.date_order, within_days=within_days, notes=notes)
     midnights = dates.replace_strict(days, default=None, return_dtype=pl.Int64) * DAY
-    return Stamps(midnights + clock.wall, clock.offsets)
+    return Timestamps(midnights + clock.wall, clock.offsets)
 
 
 def _split_stamps(texts: pl.Series) -> pl.DataFrame:
@@ -136,7 +136,7 @@ def _split_stamps(texts: pl.Series) -> pl.DataFrame:
     )
 
 
-def _read_each_once(clocks: pl.DataFrame, options: FileOptions, notes: list[str]) -> Stamps:
+def _read_each_once(clocks: pl.DataFrame, options: FileOptions, notes: list[str]) -> Timestamps:
     distinct = clocks["clock"].drop_nulls().unique()
     read = read_clocks(distinct.cast(pl.String))
     abbreviations = read.filter(pl.col("offset").is_null())["zone"].drop_nulls().unique().sort()
@@ -144,7 +144,7 @@ def _read_each_once(clocks: pl.DataFrame, options: FileOptions, notes: list[str]
         notes.append(f"times marked {listed(abbreviations.to_list())} are read as written: pass their --timezone")
     each = read.select("since_midnight", "offset", clock=distinct)
     rows = clocks.join(each, on="clock", how="left", maintain_order="left")
-    return Stamps(rows["since_midnight"] + rows["fraction"], rows["offset"])
+    return Timestamps(rows["since_midnight"] + rows["fraction"], rows["offset"])
 
 
 def says_utc(column: str) -> bool:
