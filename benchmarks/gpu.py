@@ -18,8 +18,7 @@ from typing import get_args
 from benchmarks.speed.fleet import make_model
 from rollcast_core.bundle.loading import open_bundle
 from rollcast_core.bundle.manifest import Precision, graph_file, read_manifest
-from rollcast_core.bundle.padding import PADDED_SIZES, PaddedPredictor
-from rollcast_core.bundle.runtime import BoundGraph, Device, open_graph
+from rollcast_core.bundle.runtime import PADDED_SIZES, BoundGraph, Device, PaddedPredictor, open_graph
 from rollcast_core.preprocess.windows import Predictor
 from rollcast_export.parity import ParityCheck
 from rollcast_training.checkpoint import Checkpoint

@@ -12,11 +12,10 @@ from rollcast_core.errors import RollcastError
 from rollcast_core.file_options import FileOptions
 from rollcast_core.forecast.any_step import AnyStepForecaster
 from rollcast_core.forecast.forecaster import ModelForecaster
-from rollcast_core.series_options import SeriesOptions
+from rollcast_core.series_options import SeriesOptions, resolve_step
 from rollcast_core.spec import ModelSpec
 from rollcast_core.table import Series
 from rollcast_core.time.steps import Step
-from rollcast_core.timing import resolve_step
 
 if TYPE_CHECKING:
     from rollcast_core.bundle.loading import Bundle  # loads ONNX Runtime

@@ -10,8 +10,7 @@ import numpy as np
 
 from rollcast_core.bundle.folders import read_intact
 from rollcast_core.bundle.manifest import MEAN_LIMITS, Manifest, Precision, graph_file, probes_file, read_manifest
-from rollcast_core.bundle.padding import PADDED_SIZES
-from rollcast_core.bundle.runtime import Device, DeviceUnavailableError, is_installed, open_graph
+from rollcast_core.bundle.runtime import PADDED_SIZES, Device, DeviceUnavailableError, is_installed, open_graph
 from rollcast_core.errors import RollcastError
 from rollcast_core.forecast.forecaster import ModelForecaster
 from rollcast_core.preprocess.windows import Inputs, Predictor

@@ -10,12 +10,14 @@ import numpy as np
 
 from rollcast_core.arrays import Floats32
 from rollcast_core.bundle.folders import checksum
-from rollcast_core.bundle.padding import PADDED_SIZES, PaddedPredictor
 from rollcast_core.errors import RollcastError
 from rollcast_core.preprocess.windows import Inputs, Predictor
 
 # Read once, as the library loads.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+from collections.abc import Mapping
+from dataclasses import dataclass
 
 import onnxruntime
 from onnxruntime.capi.onnxruntime_pybind11_state import Fail
@@ -33,6 +35,7 @@ _PROVIDERS: dict[Device, str] = {
 _RUNS_TO_CAPTURE = 3
 # A CUDA graph belongs to the thread that captured it, and a capture fails if another thread uses the GPU meanwhile.
 _GPU_THREAD = ThreadPoolExecutor(1, "gpu")
+PADDED_SIZES = (1, 8, 64, 512)
 
 
 class DeviceUnavailableError(RollcastError):
@@ -59,6 +62,22 @@ def open_graph(model: bytes, device: Device, is_half: bool = False) -> Predictor
     except (Fail, RuntimeError) as error:
         log.warning("%s", error)
         raise DeviceUnavailableError(device) from None
+
+
+@dataclass(frozen=True)
+class PaddedPredictor:
+    """A `Predictor`, made of one for each fixed batch size."""
+
+    by_size: Mapping[int, Predictor]
+
+    def __call__(self, inputs: Inputs) -> Floats32:
+        rows, largest = len(inputs.history), max(self.by_size)
+        return np.concatenate([self._run(inputs, at, min(rows - at, largest)) for at in range(0, rows, largest)])
+
+    def _run(self, inputs: Inputs, first: int, rows: int) -> Floats32:
+        size = min(size for size in self.by_size if size >= rows)
+        # The last row is repeated, so that the graph meets no input that a real window could not be.
+        return self.by_size[size](inputs.take(first + np.arange(size).clip(max=rows - 1)))[:rows]
 
 
 class Graph:

@@ -7,11 +7,10 @@ from functools import lru_cache
 from rollcast_core.errors import RollcastError
 from rollcast_core.forecast.forecaster import ModelForecaster, NotForecastableError, Outcome
 from rollcast_core.preprocess.kinds import own_step
-from rollcast_core.series_options import SeriesOptions
+from rollcast_core.series_options import SeriesOptions, resolve_horizon
 from rollcast_core.spec import ModelSpec
 from rollcast_core.table import Series
 from rollcast_core.time.steps import Step
-from rollcast_core.timing import resolve_horizon
 
 
 class AnyStepForecaster:

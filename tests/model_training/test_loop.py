@@ -13,9 +13,8 @@ from rollcast_core.spec import LEVELS
 from rollcast_training.config import FitConfig, TrainConfig
 from rollcast_training.data.batches import Batch
 from rollcast_training.fit.history import History, ResumePoint, Validation
-from rollcast_training.fit.loop import fit
+from rollcast_training.fit.loop import fit, learning_rate
 from rollcast_training.fit.losses import loss
-from rollcast_training.fit.schedule import learning_rate
 from rollcast_training.fit.trainer import Trainer
 from rollcast_training.fit.training import train
 from tests.model_training.tiny import NAMED, VALUE, table_of, tiny, trained, untrained

@@ -11,8 +11,7 @@ from benchmarks import gpu
 from rollcast_core.bundle import runtime
 from rollcast_core.bundle.loading import open_bundle
 from rollcast_core.bundle.manifest import graph_file, read_manifest
-from rollcast_core.bundle.padding import PaddedPredictor
-from rollcast_core.bundle.runtime import BoundGraph, Graph, providers
+from rollcast_core.bundle.runtime import BoundGraph, Graph, PaddedPredictor, providers
 from rollcast_core.errors import RollcastError
 from rollcast_core.preprocess.frames import Frames
 from rollcast_core.preprocess.windows import Windows

@@ -11,11 +11,11 @@ from rollcast_core.file_options import FileOptions
 from rollcast_core.preprocess.grid import Grid
 from rollcast_core.preprocess.wild import wild_readings
 from rollcast_core.preprocess.windows import Windows
+from rollcast_core.series_options import resolve_horizon, resolve_step
 from rollcast_core.spec import DEFAULT_BUFFER, Covariate, FittedScale, ModelSpec
 from rollcast_core.table import Series, SeriesTable
 from rollcast_core.time.calendar_features import holiday_table
 from rollcast_core.time.steps import Step
-from rollcast_core.timing import resolve_horizon, resolve_step
 from rollcast_training.config import FeatureConfig, TrainConfig
 from rollcast_training.data.panel import label_text
 from rollcast_training.data.splits import Part, Parts

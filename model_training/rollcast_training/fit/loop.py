@@ -3,6 +3,7 @@
 import copy
 import logging
 import math
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from statistics import fmean
@@ -19,8 +20,6 @@ from rollcast_training.data.batches import Batch, BatchMaker
 from rollcast_training.data.splits import Part
 from rollcast_training.fit.history import History, ResumePoint, StopReason, Validation
 from rollcast_training.fit.losses import loss
-from rollcast_training.fit.progress import progress_bar
-from rollcast_training.fit.schedule import learning_rate
 from rollcast_training.fit.trainer import Trainer, with_prefix_removed
 from rollcast_training.networks.base import Network
 
@@ -31,6 +30,7 @@ _AVERAGED_SHARE = 0.05
 _MAX_SKIPPED = 10
 _DIVERGED = 100
 """Times the first validation loss."""
+_STEP_DECAYS = 4
 
 
 def fit(
@@ -61,6 +61,30 @@ def fit(
     with torch.no_grad():
         network.eval().calibrate(loop.validation)
     return loop.history
+
+
+def learning_rate(config: TrainConfig, done: float, one_step: float) -> float:
+    """`done` and `one_step` are shares of the whole run."""
+    fit = config.fit
+    decay = {
+        "cosine": (1 + math.cos(math.pi * done)) / 2,
+        "step": 0.5 ** int(done * _STEP_DECAYS),
+        "constant": 1.0,
+    }[fit.schedule]
+    warm_up = {
+        "brief": 0.05,
+        "by-depth": min(4000 * config.network.layers / 6 * one_step, 0.1),
+        "none": one_step,
+    }[fit.warm_up]
+    rate = fit.final_learning_rate + (fit.learning_rate - fit.final_learning_rate) * decay
+    return rate * min((done + one_step) / warm_up, 1)
+
+
+def progress_bar(name: str, measure: str, done: float, total: float, *, quiet: bool = False) -> "tqdm[Never]":
+    """On stderr. Where that is a log and no terminal, it is redrawn seldom."""
+    layout = f"{name} {{percentage:3.0f}}%|{{bar}}| {measure}{{postfix}}"
+    interval = 0.5 if sys.stderr.isatty() else 10
+    return tqdm(total=total, initial=done, bar_format=layout, mininterval=interval, miniters=0, disable=quiet)
 
 
 @contextmanager

@@ -23,8 +23,7 @@ from rollcast_training.config import TrainConfig
 from rollcast_training.data.batches import TorchPredictor
 from rollcast_training.data.splits import Part
 from rollcast_training.evaluation.backtest import Backtest
-from rollcast_training.fit.loop import fit
-from rollcast_training.fit.progress import progress_bar
+from rollcast_training.fit.loop import fit, progress_bar
 from rollcast_training.fit.trainer import Trainer
 from rollcast_training.fit.training import find_shortfall, new_network, prepare, resolve, resume_point_for
 from rollcast_training.networks import find_network

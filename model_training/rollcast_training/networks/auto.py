@@ -16,10 +16,9 @@ from rollcast_core.preprocess.frames import Frames
 from rollcast_core.spec import LEVELS, MEDIAN, ModelSpec
 from rollcast_training.config import TrainConfig
 from rollcast_training.data.batches import Batch
-from rollcast_training.networks.auto_features import FeatureExtractor
+from rollcast_training.networks.auto_features import ExogenousFeatures, FeatureExtractor
 from rollcast_training.networks.auto_fits import fit_ridge, fit_trust, fit_widening
 from rollcast_training.networks.auto_prior import BOUND, HIDDEN, Prior, by_channel, compose
-from rollcast_training.networks.auto_surroundings import ExogenousFeatures
 from rollcast_training.networks.base import Network
 
 _CUT_HISTORY_SHARE = 0.1

@@ -8,7 +8,6 @@ import numpy as np
 import polars as pl
 
 from rollcast.cli.file_input import forecaster_for, load, load_for
-from rollcast.cli.spreadsheet import as_text
 from rollcast.readers.zones import as_local_text
 from rollcast_core.bundle.folders import write_atomically
 from rollcast_core.bundle.loading import open_bundle
@@ -100,7 +99,7 @@ def _long_table(batches: list[_Batch], names: list[str], spec: ModelSpec) -> pl.
                 table = table.select(pl.lit(spec.targets[target]).alias("target"), pl.all())
             tables.append(table.insert_column(0, pl.Series("series_id", np.repeat(rows, is_wanted.sum(axis=1)))))
     table = pl.concat(tables).sort("series_id", maintain_order=True)
-    return as_text(table.with_columns(series_id=pl.Series(names).gather(table["series_id"])))
+    return _escape_formulas(table.with_columns(series_id=pl.Series(names).gather(table["series_id"])))
 
 
 def _as_written(times: pl.Series, step: Step, zone: str) -> pl.Series:
@@ -108,3 +107,10 @@ def _as_written(times: pl.Series, step: Step, zone: str) -> pl.Series:
     if step.unit == "micros" or zone == "UTC":
         return times.dt.to_string("%Y-%m-%dT%H:%M:%S%.fZ")
     return as_local_text(times, zone)
+
+
+def _escape_formulas(table: pl.DataFrame) -> pl.DataFrame:
+    """Puts an apostrophe before any text that a spreadsheet would run as a formula. Plain numbers stay as they are."""
+    text = pl.col(pl.String)
+    is_formula = text.str.contains(r"^\s*[=+\-@]|^[\t\r]") & ~text.str.contains(r"^[+-]\d+(\.\d+)?$")
+    return table.with_columns(pl.when(is_formula).then(text.str.replace("^", "'")).otherwise(text).name.keep())
