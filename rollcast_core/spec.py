@@ -103,7 +103,9 @@ class ModelSpec(Record):
     def known_channels(self) -> tuple[bool, ...]:
         """For each covariate channel, whether it extends over the horizon. Holidays come last."""
         channels = [column.known_ahead for column in self.covariates for _ in range(column.channels)]
-        return (*channels, *[True] * bool(self.holidays))
+        if self.holidays:
+            channels.append(True)
+        return tuple(channels)
 
     @property
     def buffer_points(self) -> int:

@@ -3,6 +3,7 @@
 import contextlib
 import io
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,9 +20,18 @@ from rollcast_training.checkpoint import Checkpoint, TrainedNetwork
 from rollcast_training.data.batches import TorchPredictor
 
 
+class _Converted(NamedTuple):
+    models: dict[Precision, bytes]
+    """The graphs that passed."""
+    parities: dict[Precision, Parity]
+    """The results of every precision, passed or not."""
+    probes: bytes
+    """A few windows with each graph's output, for checking the graphs where they are served."""
+
+
 def export(checkpoint: Checkpoint, folder: Path) -> Manifest:
     spec, trained = checkpoint.spec, checkpoint.trained
-    models, parities, probes = _convert(trained, spec) if trained else ({}, {}, b"")
+    models, parities, probes = _convert(trained, spec) if trained else _Converted({}, {}, b"")
     version = checksum(spec.model_dump_json().encode() + b"".join(models.values()))[:12]
     files = {graph_file(version, precision): model for precision, model in models.items()}
     if probes:
@@ -38,8 +48,7 @@ def export(checkpoint: Checkpoint, folder: Path) -> Manifest:
     return manifest
 
 
-def _convert(trained: TrainedNetwork, spec: ModelSpec) -> tuple[dict[Precision, bytes], dict[Precision, Parity], bytes]:
-    """The graphs that passed, every precision's results, and the probe windows."""
+def _convert(trained: TrainedNetwork, spec: ModelSpec) -> _Converted:
     network = trained.network
     calibration = Windows(trained.train_sample.frames, spec).inputs
     fp32 = to_fp32(network, calibration.take(slice(3)))
@@ -74,4 +83,4 @@ def _convert(trained: TrainedNetwork, spec: ModelSpec) -> tuple[dict[Precision, 
     passed = {precision: model for precision, model in models.items() if not parities[precision].failure}
     inputs, probes = check.inputs(12), io.BytesIO()
     np.savez(probes, allow_pickle=False, **inputs._asdict(), **{name: graphs[name](inputs) for name in passed})
-    return passed, parities, probes.getvalue()
+    return _Converted(passed, parities, probes.getvalue())

@@ -46,7 +46,9 @@ def load_for(args: Namespace, spec: ModelSpec, trained: FileOptions, *, labelled
     parsed = _read(args.file, options, text_target=bool(spec.classes), stand_in=lacks_label)
 
     def renamed(series: Series) -> Series:
-        columns = [series.target] * lacks_label + list(series.features.values())
+        columns = list(series.features.values())
+        if lacks_label:
+            columns.insert(0, series.target)
         return Series(series.target, dict(zip(model_names, columns, strict=True)))
 
     all_series = {name: renamed(series) for name, series in parsed.table.series.items()}

@@ -34,8 +34,9 @@ def plot(plotted: Sequence[PlottedSeries], spec: ModelSpec) -> bytes:
         for axes, (series, target) in zip(figure.subplots(len(panels), squeeze=False).flat, panels, strict=True):
             forecast = series.forecasts.take([series.row])
             _panel(axes, forecast, spec, target)
-            title = [series.name] * (len(plotted) > 1 or len(spec.targets) == 1)
-            title += [spec.targets[target]] * (len(spec.targets) > 1)
+            title = [series.name] if len(plotted) > 1 or len(spec.targets) == 1 else []
+            if len(spec.targets) > 1:
+                title.append(spec.targets[target])
             axes.set_title(f"{', '.join(title)}: forecast by the {forecast.methods[0]}")
         if len(panels) < (wanted := len(plotted) * len(spec.targets)):
             figure.suptitle(f"The first {len(panels)} of {wanted:,} forecasts")

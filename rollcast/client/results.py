@@ -37,7 +37,9 @@ class RejectedPointsError(RollcastError):
             f"  {point.observation.get('series_id')} at {point.observation.get('timestamp')}: {point.reason}"
             for point in rejected[:_REJECTIONS_SHOWN]
         ]
-        super().__init__("\n".join(lines + ["  ..."] * (len(rejected) > _REJECTIONS_SHOWN)))
+        if len(rejected) > _REJECTIONS_SHOWN:
+            lines.append("  ...")
+        super().__init__("\n".join(lines))
         self.accepted, self.rejected = accepted, rejected
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -40,7 +40,7 @@ PADDED_SIZES = (1, 8, 64, 512)
 
 class DeviceUnavailableError(RollcastError):
     def __init__(self, device: Device) -> None:
-        needs = ", TensorRT's libraries" * (device == "tensorrt")
+        needs = ", TensorRT's libraries" if device == "tensorrt" else ""
         super().__init__(
             f"device {device} is not available: it takes an NVIDIA GPU{needs} and onnxruntime-gpu in place of "
             "onnxruntime (`make gpu`); otherwise use --device cpu"

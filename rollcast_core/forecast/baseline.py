@@ -122,7 +122,9 @@ def _trailing_means(values: Floats32, length: int, with_zero: bool) -> Floats32:
     """[spans, rows, length]: the means that end at each of the last steps."""
     sums = values.take(np.arange(-length - _SPANS[-1], 0) + values.shape[1], axis=1, mode="clip").cumsum(axis=1)
     means = [(sums[:, -length:] - sums[:, -length - span : -span]) / np.float32(span) for span in _SPANS]
-    return np.stack(means + [np.zeros_like(means[0])] * with_zero)
+    if with_zero:
+        means.append(np.zeros_like(means[0]))
+    return np.stack(means)
 
 
 @lru_cache(maxsize=64)

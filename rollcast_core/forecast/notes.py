@@ -55,7 +55,9 @@ def feature_notes(batch: Sequence[Series], frames: Frames, spec: ModelSpec) -> R
     for row, series in enumerate(batch):
         if series.features and (unknown := series.features.keys() - spec.feature_names):
             reads = ", ".join(map(repr, spec.feature_names)) or "none"
-            names = ", ".join(map(repr, sorted(unknown)[:_NAMES_SHOWN])) + ", ..." * (len(unknown) > _NAMES_SHOWN)
+            names = ", ".join(map(repr, sorted(unknown)[:_NAMES_SHOWN]))
+            if len(unknown) > _NAMES_SHOWN:
+                names += ", ..."
             yield row, f"features unknown to the model: {names} (it reads {reads})"
     for index, covariate in enumerate(spec.covariates):
         cells, name = frames.covariates[:, index], covariate.name

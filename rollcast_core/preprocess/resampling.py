@@ -127,12 +127,12 @@ def downsample(points: Points, numbering: StepNumbering, how: Aggregate, is_coun
         is_regular(gaps, native.duration) or keep_to(gaps, native.duration)
     )
     # So that a point which comes a moment early stays in its step.
-    early = min(native.duration, step.duration, DAY) // 20 * keeps_time
+    early = min(native.duration, step.duration, DAY) // 20 if keeps_time else 0
     numbers = numbering.numbers(times + early)
     firsts = np.flatnonzero(np.diff(numbers, prepend=numbers[0] - 1))
     steps, counts = numbers[firsts], np.diff(firsts, append=len(numbers))
     if how == "last":
-        ends = numbering.starts(steps + 1) - native.duration * keeps_time
+        ends = numbering.starts(steps + 1) - (native.duration if keeps_time else 0)
         return Resampled(
             steps,
             _register_at(points, firsts + counts - 1, ends, step)
@@ -141,7 +141,7 @@ def downsample(points: Points, numbering: StepNumbering, how: Aggregate, is_coun
         )
 
     usual = np.sort(counts)[len(counts) // 2]
-    is_kept = counts >= usual / 4 * (keeps_time and how == "sum")
+    is_kept = counts >= (usual / 4 if keeps_time and how == "sum" else 0)
     # The buffer's edge cuts the first step, whose sum would read as a drop.
     is_kept[0] &= counts[0] >= usual or times[0] + early - numbering.starts(steps[:1])[0] < native.duration
     is_kept[-1] = True

@@ -76,7 +76,7 @@ class Windows:
             self._idle[rows] = idle_steps(cells[rows], cleaned.steps[rows], seasons, ahead)
         self.level, self.scale = _normalise(cells, spec)
 
-        leads = np.arange(1 - spec.context * spec.past_calendar, spec.horizon + 1)
+        leads = np.arange(1 - spec.context if spec.past_calendar else 1, spec.horizon + 1)
         self.inputs = Inputs(
             history=cells.astype(np.float32).reshape(frames.targets.shape),
             coverage=(self.steps / spec.context).astype(np.float32),

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -16,10 +16,18 @@ from rollcast_training.data.splits import Part
 _MAX_WEIGHT = 5.0
 
 
+class InputTensors(NamedTuple):
+    """The fields of `Inputs` as tensors, in the order in which a network takes them."""
+
+    history: Tensor
+    coverage: Tensor
+    calendar: Tensor
+    covariates: Tensor
+
+
 @dataclass(frozen=True)
 class Batch:
-    inputs: tuple[Tensor, ...]
-    """The fields of `Inputs`."""
+    inputs: InputTensors
     future: Tensor
     """[B, targets, leads], scaled; zero where unknown. For a classifier, [B, 1, 1] class numbers."""
     weights: Tensor
@@ -34,7 +42,7 @@ class Batch:
             scaled, size = future.astype(np.float32), deviations
         weights = (size[..., None] * ~np.isnan(scaled)).astype(np.float32)
         *inputs, future_tensor, weight_tensor = to_tensors((*windows.inputs, np.nan_to_num(scaled), weights), device)
-        return cls(tuple(inputs), future_tensor, weight_tensor)
+        return cls(InputTensors(*inputs), future_tensor, weight_tensor)
 
 
 class BatchMaker:

@@ -175,7 +175,7 @@ def _validate(network: Network, batches: list[Batch], config: FitConfig) -> tupl
         output = network(*batch.inputs)
         losses.append(float(loss(output, batch, config)))
         if not network.spec.classes:
-            last = batch.inputs[0][..., -1:]
+            last = batch.inputs.history[..., -1:]
             hits.append(((output[:, :, MEDIAN] - last).sign() == (batch.future - last).sign())[batch.weights > 0])
     direction = float(torch.cat(hits).float().mean()) if sum(map(len, hits)) else None
     return fmean(losses, [len(batch.future) for batch in batches]), direction

@@ -90,7 +90,8 @@ class _Search:
 
     def has_time_for(self, stage: Stage) -> bool:
         needed = max((trial.seconds for trial in self.trials), default=0)
-        needed += self._learning_seconds * (stage == "range test")
+        if stage == "range test":
+            needed += self._learning_seconds
         return self.spent + needed <= _STAGE_ENDS[stage] * self.config.tune.time_budget_seconds
 
     def best(self) -> Trial:

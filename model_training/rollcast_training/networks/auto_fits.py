@@ -53,5 +53,7 @@ def fit_widening(quantiles: Tensor, validation: list[Batch]) -> Tensor:
 
 
 def _rows(batches: list[Batch]) -> tuple[Tensor, Tensor, Tensor]:
-    history, future, weights = zip(*((batch.inputs[0], batch.future, batch.weights) for batch in batches), strict=True)
+    history, future, weights = zip(
+        *((batch.inputs.history, batch.future, batch.weights) for batch in batches), strict=True
+    )
     return torch.cat(history).flatten(0, 1), torch.cat(future).flatten(0, 1), torch.cat(weights).flatten(0, 1)

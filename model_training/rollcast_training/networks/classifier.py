@@ -36,7 +36,7 @@ class Classifier(Network):
         # Drift shifts a whole window and spares the changes within it, so the network would lean on those instead.
         self.reads_changes = not config.fit.covariate_drift
         self.correction = nn.Sequential(
-            nn.Linear(newest + 2 * self.features.size * self.reads_changes, shape.width),
+            nn.Linear(newest + (2 * self.features.size if self.reads_changes else 0), shape.width),
             nn.ReLU(),
             nn.Dropout(shape.dropout),
             nn.Linear(shape.width, len(spec.classes)),

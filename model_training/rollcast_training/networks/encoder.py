@@ -36,7 +36,8 @@ class Attention(nn.Module):
             part.unflatten(2, (self.heads, -1)).transpose(1, 2) for part in self.project(steps).chunk(3, 2)
         )
         queries, bias = queries[:, :, wanted], None if bias is None else bias[:, :, wanted]
-        mixed = functional.scaled_dot_product_attention(queries, keys, values, bias, self.dropout * self.training)
+        dropout = self.dropout if self.training else 0.0
+        mixed = functional.scaled_dot_product_attention(queries, keys, values, bias, dropout)
         # Always a copy: the exporter traces one attention kernel's memory layout, and then runs another's.
         merged: Tensor = self.merge(mixed.transpose(1, 2).clone(memory_format=torch.contiguous_format).flatten(2))
         return merged

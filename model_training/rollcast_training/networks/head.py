@@ -29,7 +29,9 @@ class Head(nn.Module):
         if len(self.known):
             # The encoder reads the past alone, so what is known ahead joins here, step by step.
             self.from_summary = nn.Linear(width, _AHEAD_WIDTH)
-            self.from_step = nn.Linear(len(self.known) + CALENDAR_FEATURES * self.reads_calendar, _AHEAD_WIDTH)
+            self.from_step = nn.Linear(
+                len(self.known) + (CALENDAR_FEATURES if self.reads_calendar else 0), _AHEAD_WIDTH
+            )
             self.correction = nn.Sequential(nn.ReLU(), nn.Linear(_AHEAD_WIDTH, outputs))
 
     def forward(self, summary: Tensor, calendar: Tensor, covariates: Tensor) -> Tensor:

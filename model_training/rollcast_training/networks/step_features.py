@@ -33,7 +33,7 @@ class StepFeatures(nn.Module):
             self.register_buffer("to_trend", trend_matrix(spec.context, config.wavelet, config.wavelet_level))
         history = len(spec.targets) * (3 if config.wavelet else 1)
         self.covariates = components or channels
-        self.size = history + self.covariates + CALENDAR_FEATURES * config.calendar
+        self.size = history + self.covariates + (CALENDAR_FEATURES if config.calendar else 0)
 
     def forward(self, history: Tensor, calendar: Tensor, covariates: Tensor) -> Tensor:
         """[B, context, size]"""
@@ -54,7 +54,7 @@ class StepFeatures(nn.Module):
 
     def start_from(self, train: list[Batch]) -> None:
         if self.config.pca_components:
-            newest = torch.cat([batch.inputs[3][..., self.context - 1] for batch in train])
+            newest = torch.cat([batch.inputs.covariates[..., self.context - 1] for batch in train])
             self.centre.copy_(newest.mean(0))
             directions = torch.linalg.svd(newest - self.centre, full_matrices=False).Vh
             self.components.copy_(directions[: self.covariates].T)

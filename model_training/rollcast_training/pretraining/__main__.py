@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from functools import cache
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import safetensors.torch
@@ -24,9 +25,6 @@ from rollcast_training.networks.auto_features import FeatureExtractor, WindowFea
 from rollcast_training.networks.auto_prior import WEIGHTS_FILE, Prior
 from rollcast_training.pretraining.synthetic import SeriesGenerator
 
-PretrainingBatch = tuple[WindowFeatures, Tensor]
-"""A batch of one step, context and horizon, and its future at a few of the leads, [leads, B]."""
-
 _STEPS = "1h 1h 1h 1h 1d 1d 1d 5min 5min 5min 10min 10min 15min 30min 1min 4h 1weekday 1w 1mo"
 _HORIZONS = (8, 14, 24, 24, 24, 48, 48, 96, 192)
 _CONTEXTS = (500,) * 8 + (340, 200, 100, 40)
@@ -44,6 +42,14 @@ _REPEATS = 4
 _BATCHES_KEPT = 1500
 
 _feature_extractor = cache(FeatureExtractor)
+
+
+class PretrainingBatch(NamedTuple):
+    """Synthetic windows that share one step, context and horizon."""
+
+    features: WindowFeatures
+    future: Tensor
+    """[leads, B]: what followed, at a few of the leads."""
 
 
 def pretrain(batches: Iterator[PretrainingBatch], steps: int) -> Prior:
@@ -104,10 +110,10 @@ def make_batch(series: Floats, step: Step, rng: np.random.Generator) -> Pretrain
         np.zeros(_BATCH_SIZE, np.int64), spans[..., :context], np.empty((_BATCH_SIZE, 0, context + horizon))
     )
     windows = Windows(frames, spec)
-    history, coverage = map(torch.from_numpy, windows.inputs[:2])
+    history, coverage = torch.from_numpy(windows.inputs.history), torch.from_numpy(windows.inputs.coverage)
     leads = torch.from_numpy(rng.permutation(horizon)[:_LEADS_PER_BATCH])
     future = torch.from_numpy(windows.scaled_future(spans[..., context:]))
-    return _feature_extractor(spec)(history[:, 0], coverage).at(leads), future[:, 0].T[leads]
+    return PretrainingBatch(_feature_extractor(spec)(history[:, 0], coverage).at(leads), future[:, 0].T[leads])
 
 
 if __name__ == "__main__":
