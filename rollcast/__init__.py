@@ -1,4 +1,7 @@
-"""The front door: the command line, the file reader, the Python client and the demo."""
+"""Rollcast's Python client, command line, file reader and demo.
+
+Start with `Client`, which sends readings to a running service and fetches its forecasts.
+"""
 
 from typing import TYPE_CHECKING
 

@@ -1,3 +1,5 @@
+"""Runs the command line, as `python -m rollcast`."""
+
 import sys
 
 from rollcast.cli import main

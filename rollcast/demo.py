@@ -24,6 +24,10 @@ _SENT_AHEAD = 2 * clock.DAY  # past the horizon, since the sample lacks some hou
 
 
 def make_bundle(folder: Path) -> None:
+    """Trains a model on the sample and exports it to the folder. This needs the `train` extra.
+
+    Raises `RollcastError`, before training, if the folder holds other files and is not a bundle.
+    """
     # The feed alone runs where torch is not installed.
     from rollcast_export.export import export
     from rollcast_training.config import TrainConfig
@@ -38,7 +42,10 @@ def make_bundle(folder: Path) -> None:
 
 
 def replay(client: Client) -> Iterator[None]:
-    """Sends a point at each turn, for ever. The sample is moved by whole weeks, to end within a week of now."""
+    """Sends the sample to the service, one more point each time that the iterator is advanced, without end.
+
+    The sample is moved by whole weeks, so that it ends within a week of now.
+    """
     [sample] = _read_sample().table.series.values()
     while True:
         shift = (clock.now() - int(sample.target["time"][-1])) // clock.WEEK * clock.WEEK

@@ -1,4 +1,4 @@
-"""From a table's series to the observations that fill a service's buffers."""
+"""Turns the series of a file into the observations that fill a service's buffers."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -9,7 +9,7 @@ from rollcast_core.table import Series
 
 
 def within_buffer(series: Series, buffer: int) -> Series:
-    """Only what the service would keep: the newest values, and the features from there to its limit ahead."""
+    """Returns what the service would keep of a series: the newest values, and the features from there onwards."""
     target = series.target[-buffer:]
     if not len(target):
         return Series(target, {name: points[-buffer:] for name, points in series.features.items()})
@@ -21,7 +21,10 @@ def within_buffer(series: Series, buffer: int) -> Series:
 
 
 def to_observations(series_id: str, series: Series, texts: Mapping[float, str]) -> Iterator[dict[str, Any]]:
-    """In time order, so that no feature arrives far ahead of its value. `texts` are the categories by code."""
+    """Yields a series as observations. `texts` gives the text behind each category's code.
+
+    They come in time order, so that no feature arrives far ahead of its value.
+    """
     rows: dict[int, dict[str, Any]] = {time: {"value": value} for time, value in series.target.tolist()}
     for name, points in series.features.items():
         for time, value in points.tolist():
@@ -33,4 +36,5 @@ def to_observations(series_id: str, series: Series, texts: Mapping[float, str]) 
 
 
 def count_observations(series: Series) -> int:
+    """Returns how many observations `to_observations` yields for the series."""
     return len(np.unique(np.concatenate([points["time"] for points in (series.target, *series.features.values())])))

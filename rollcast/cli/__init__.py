@@ -22,6 +22,17 @@ _REMEDIES = {
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Runs a command and returns its exit code: 0 for success, and 2 after printing an error that the user can mend.
+
+    Args:
+        argv: The arguments after `rollcast`. The default is those of the process.
+
+    Raises:
+        SystemExit: After `--help`, or if the arguments cannot be parsed.
+
+    Example:
+        main(["forecast", "sales.csv", "--out", "forecast.csv"])
+    """
     args = build_parser().parse_args(argv)
     # Or torch's threads spin while they wait, and beside one busy process training gets 100 times slower.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")

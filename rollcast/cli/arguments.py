@@ -12,6 +12,7 @@ _DEVICES = ("auto", "cpu", "cuda")
 
 
 def build_parser() -> ArgumentParser:
+    """Returns the parser of all commands. The name of the chosen one is parsed into `command`."""
     parser = ArgumentParser("rollcast", description="Train a forecaster on a file, export it to ONNX and serve it.")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 

@@ -1,4 +1,4 @@
-"""From a command's arguments to the file they name."""
+"""Reads the file that a command's arguments name, and finds the forecaster for it."""
 
 import logging
 from argparse import Namespace
@@ -24,16 +24,20 @@ log = logging.getLogger(__name__)
 
 
 def file_options(args: Namespace) -> FileOptions:
+    """Returns the file options that were given on the command line."""
     return FileOptions.model_validate(given(args, FileOptions))
 
 
 def load(args: Namespace, defaults: FileOptions | None = None, *, text_target: bool = False) -> ParsedFile:
-    """Reads the file with the given options over a bundle's, and says what was understood."""
+    """Reads the file and logs what was understood. `defaults` supplies the options that were not given."""
     return _read(args.file, file_options(args).over(defaults or FileOptions()), text_target)
 
 
 def load_for(args: Namespace, spec: ModelSpec, trained: FileOptions, *, labelled: bool = True) -> ParsedFile:
-    """Reads the file as a model's own was read, and gives its columns the names that the model knows."""
+    """Reads the file as the model's training file was read, and gives its columns the model's names.
+
+    With `labelled=False`, a classifier's file needs no label column.
+    """
     options = file_options(args).over(trained)
     if spec.any_step:
         return _read(args.file, options, text_target=False)
@@ -56,7 +60,10 @@ def load_for(args: Namespace, spec: ModelSpec, trained: FileOptions, *, labelled
 
 
 def require_same_step(parsed: ParsedFile, trained: FileOptions, step: Step) -> None:
-    """A model that was trained on one point to a step has no way of its own to aggregate, and takes the user's."""
+    """Raises `RollcastError` if `--step` or `--aggregate` contradicts the model.
+
+    A model that was trained on one point to a step has no aggregate of its own, and takes the user's.
+    """
     options = parsed.options
     if options.step and Step.parse(options.step) != step:
         raise RollcastError("--step is fixed by the model: leave it out, or train again")
@@ -65,7 +72,7 @@ def require_same_step(parsed: ParsedFile, trained: FileOptions, step: Step) -> N
 
 
 def forecaster_for(parsed: ParsedFile, bundle: "Bundle | None", horizon: str | None) -> ModelForecaster:
-    """The bundle's model, or a zero-shot model or the baseline at the file's step."""
+    """Returns the bundle's model. A zero-shot model, or the baseline if there is no bundle, runs at the file's step."""
     options = parsed.options
     own = SeriesOptions(aggregate=options.aggregate, kind=options.kind, timezone=options.timezone)
     if bundle and not bundle.manifest.spec.any_step:

@@ -22,12 +22,15 @@ _HORIZONS_OF_HISTORY = 5
 
 
 class PlottedSeries(NamedTuple):
+    """A series to draw: its name, and the row of `forecasts` that belongs to it."""
+
     name: str
     forecasts: Forecasts
     row: int
 
 
 def plot(plotted: Sequence[PlottedSeries], spec: ModelSpec) -> bytes:
+    """Returns a PNG with a panel for each series and target, up to eight."""
     panels = list(islice(product(plotted, range(len(spec.targets))), _MOST_PANELS))
 
     def draw(figure: Figure) -> None:

@@ -22,6 +22,8 @@ _MOST_COLUMNS_SHOWN = 60
 
 @dataclass(frozen=True)
 class ColumnReport:
+    """What one column holds, and what it is used for."""
+
     name: str
     kind: str
     use: str
@@ -55,6 +57,7 @@ class InspectionReport:
 
 
 def inspect_file(path: Path, options: FileOptions, as_json: bool) -> str:
+    """Reads a file and describes how it was understood, as text or as one JSON object."""
     rows = read_rows(path, options)
     with mentioning(rows.cells.encoding_guess):
         report = _report(path, rows)

@@ -63,7 +63,7 @@ def read_job(args: Namespace) -> tuple[ParsedFile, TrainConfig]:
 
 
 def read_config(args: Namespace) -> TrainConfig:
-    """The options over the config file."""
+    """Returns the settings of `--config`. Options on the command line override them."""
     try:
         from_file = tomllib.loads(args.config.read_text("utf-8-sig")) if args.config else {}
     except ValueError as error:
@@ -73,6 +73,10 @@ def read_config(args: Namespace) -> TrainConfig:
 
 
 def train_into(folder: Path, file: Path, parsed: ParsedFile, config: TrainConfig) -> None:
+    """Trains a model, saves it to the folder with its report, and prints its scores.
+
+    If training diverges, the best weights are saved and `RollcastError` is raised.
+    """
     run = train(parsed.table, parsed.options, config, folder / SCRATCH)
     run.checkpoint.save(folder)
     remove_report(folder)

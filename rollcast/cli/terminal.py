@@ -1,7 +1,9 @@
+"""Formats tables for the terminal."""
+
 from collections.abc import Sequence
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> str:
-    """A plain-text table whose first row is the header."""
+    """Returns the rows as a plain-text table with aligned columns."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

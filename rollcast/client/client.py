@@ -1,3 +1,5 @@
+"""The client of a Rollcast service."""
+
 import os
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from datetime import datetime, timedelta
@@ -23,7 +25,26 @@ _FORECASTS_PER_REQUEST = 2000
 
 
 class Client:
-    """A connection to a Rollcast service. The key defaults to `ROLLCAST_API_KEY`, then `ROLLCAST_READ_KEY`."""
+    """Sends readings to a Rollcast service, and fetches its forecasts.
+
+    The client keeps its connections open, so use it in a `with` block or call `close`. Every method that talks to the
+    service raises `ServiceError` if the service refuses the request or cannot be reached.
+
+    Args:
+        url: The address of the service. `http://` is assumed if it has no scheme.
+        api_key: The service's key. The default is `ROLLCAST_API_KEY`, or else `ROLLCAST_READ_KEY`.
+        timeout: The seconds to wait for each connect, write and read.
+        retries: How often to repeat a request after a failed connection, a timeout, or the status 429, 502, 503 or 504.
+            The pause starts at 0.2 seconds and doubles.
+
+    Raises:
+        ServiceError: The URL cannot be read.
+
+    Example:
+        with Client("http://127.0.0.1:8000") as client:
+            client.push("boiler", [("2025-03-01T10:00Z", 41.5), ("2025-03-01T11:00Z", 43.0)])
+            print(client.forecast("boiler", horizon="6h").to_pandas())
+    """
 
     def __init__(
         self, url: str = "http://127.0.0.1:8000", api_key: str | None = None, timeout: float = 30.0, retries: int = 4
@@ -38,13 +59,32 @@ class Client:
         self.close()
 
     def close(self) -> None:
+        """Closes the connections. A `with` block does this when it ends."""
         self._transport.close()
 
     def push(self, series_id: str, readings: Readings, value: Hashable | None = None) -> int:
-        """Stores one series' readings and returns their number.
+        """Stores the readings of one series. The first reading creates the series.
 
-        They may be a pandas Series, (time, value) pairs, or a DataFrame. In a DataFrame `value` names the column to
-        forecast (False for none), and the others are features.
+        A reading replaces an earlier one of the same time, so the call is safe to repeat. `None` and NaN are missing
+        readings. A time with no zone is read in the service's zone.
+
+        Args:
+            series_id: The name of the series.
+            readings: A pandas Series indexed by time, `(time, value)` pairs, a dictionary by time, or a DataFrame with
+                its times in a `timestamp` column or in its index.
+            value: The DataFrame's column to forecast. Its other columns are features, and with `False` all are. The
+                default is the column `value`, or else the only column, unless a model reads that as a feature.
+
+        Returns:
+            The number of points stored.
+
+        Raises:
+            RejectedPointsError: The service rejected some points. The others are stored.
+            RollcastError: The table has no times, holds several series, or does not show which column to forecast.
+
+        Example:
+            client.push("boiler", [("2025-03-01T10:00Z", 41.5), ("2025-03-01T11:00Z", 43.0)])
+            client.push("bikes", table, value="rentals")
         """
         return self.push_many(to_observations(series_id, readings, value, self._is_feature))
 
@@ -54,9 +94,26 @@ class Client:
         value: Hashable | None = None,
         progress: Callable[[int], object] | None = None,
     ) -> int:
-        """Stores observations as the API takes them, or a DataFrame with a `series_id` column.
+        """Stores the readings of any number of series, in as many requests as that takes.
 
-        Raises `RejectedPointsError` after sending all. `progress` is told how many each request held.
+        If a request fails, the earlier ones stay stored, and the whole call is safe to repeat.
+
+        Args:
+            observations: A DataFrame with a `series_id` column, or dictionaries with the keys `series_id` and
+                `timestamp`, and `value`, `features` or both. An iterator is read as it is sent.
+            value: The DataFrame's column to forecast, as for `push`.
+            progress: Is called after each request, with the number of points in it.
+
+        Returns:
+            The number of points stored.
+
+        Raises:
+            RejectedPointsError: The service rejected some points. It is raised after all were sent, and the others are
+                stored.
+            RollcastError: The table has no ids or no times, or does not show which column to forecast.
+
+        Example:
+            client.push_many([{"series_id": "boiler", "timestamp": "2025-03-01T12:00Z", "value": 42.0}])
         """
         if hasattr(observations, "columns"):
             observations = from_frame(observations, None, value, self._is_feature)  # type: ignore[arg-type]
@@ -89,6 +146,29 @@ class Client:
         model: str | None = None,
         target: str | None = None,
     ) -> Forecast:
+        """Fetches the forecast of one series. It reflects every push that has returned.
+
+        Args:
+            series_id: The name of the series.
+            horizon: How far ahead to go, as a number of steps or a duration such as `"6h"`. The default is as far as
+                the model reaches.
+            start: The earliest time to return. Give `start` and `end` in place of `horizon`.
+            end: The latest time to return.
+            quantiles: The quantiles to return beside the median, from 0.05 to 0.95. The default is 0.1 and 0.9.
+            model: The name of a model to use in place of the one that the series is routed to.
+            target: The column to return, for a model that forecasts several. The default is the first.
+
+        Returns:
+            The forecast. Its `to_pandas` gives a table with a row for each step ahead.
+
+        Raises:
+            ServiceError: With status 404 if there is no such series or model. With status 422 if the series cannot be
+                forecast yet, or the times asked for are beyond the model's reach.
+
+        Example:
+            forecast = client.forecast("boiler", horizon="6h", quantiles=[0.05, 0.95])
+            print(forecast.to_pandas())  # timestamp, value, p5, p95
+        """
         query = _query(horizon, start, end, quantiles, model, target)
         return Forecast.from_reply(self._transport.request("GET", _path("forecast", series_id), None, **query))
 
@@ -103,7 +183,20 @@ class Client:
         model: str | None = None,
         target: str | None = None,
     ) -> Forecasts:
-        """A series that has no forecast raises nothing: it is listed in `errors`."""
+        """Fetches the forecasts of any number of series, in as many requests as that takes.
+
+        The keyword arguments are those of `forecast`, and apply to every series.
+
+        Args:
+            series_ids: The names of the series. An iterator is read as it is sent.
+
+        Returns:
+            The forecasts by series. A series that has none raises no error: it is listed in `errors`, with the reason.
+
+        Example:
+            result = client.forecast_many(client.series("meter-"), horizon=2)
+            print(result.to_pandas(), result.errors)
+        """
         query = _query(horizon, start, end, quantiles, model, target)
         result, remaining = Forecasts({}, {}), iter(series_ids)
         while ids := list(islice(remaining, _FORECASTS_PER_REQUEST)):
@@ -113,21 +206,44 @@ class Client:
         return result
 
     def observations(self, series_id: str) -> "pd.DataFrame":
-        """The series' buffer, oldest first. `timestamp` is in UTC, but for days or longer in the series' zone."""
+        """Fetches the points that the service holds for a series.
+
+        Returns:
+            A table with a row for each time, oldest first. `timestamp` is in UTC, or in the series' own zone if the
+                points are a day or more apart.
+
+        Raises:
+            ServiceError: With status 404 if there is no such series.
+
+        Example:
+            print(client.observations("boiler").tail())
+        """
         reply = self._transport.request("GET", _path("observations", series_id))
         table = to_frame(reply["observations"], "UTC")
         is_daily = table["timestamp"].diff().min() >= timedelta(hours=23)
         return to_frame(reply["observations"], reply["timezone"]) if is_daily else table
 
     def delete(self, series_id: str) -> None:
-        """Forgets a series, with its forecast and its scores.
+        """Deletes a series, with its forecast and its scores.
 
-        Raises `ServiceError` with status 404 if there is no such series, unless an earlier attempt of this call may
-        have deleted it.
+        Raises:
+            ServiceError: With status 404 if there is no such series, unless an earlier attempt of this call may have
+                deleted it.
+
+        Example:
+            client.delete("boiler")
         """
         self._transport.request("DELETE", _path("observations", series_id))
 
     def series(self, prefix: str = "") -> Iterator[str]:
+        """Yields the ids of the stored series. They are fetched a page at a time, as they are needed.
+
+        Args:
+            prefix: Only ids that start with this are listed.
+
+        Example:
+            meters = list(client.series("meter-"))
+        """
         after = ""
         while after is not None:
             page = self._transport.request("GET", "/series", None, prefix=prefix, after=after, limit=10_000)
@@ -135,9 +251,31 @@ class Client:
             after = page["next"]
 
     def scores(self, series_id: str) -> dict[str, Any]:
+        """Fetches how well the earlier forecasts of a series matched the readings that have arrived since.
+
+        Returns:
+            The reply of `GET /scores/{series_id}`. Among its keys are `scored` (the number of readings), `mae`,
+                `seasonal_naive_mae`, `skill`, `coverage` and `anomalous`. The errors are None until a reading is
+                scored.
+
+        Raises:
+            ServiceError: With status 404 if there is no such series. It is also raised if scoring is switched off.
+
+        Example:
+            print(client.scores("boiler")["mae"])
+        """
         return dict(self._transport.request("GET", _path("scores", series_id)))
 
     def models(self) -> dict[str, Any]:
+        """Fetches the models in service, and the service's settings.
+
+        Returns:
+            The reply of `GET /models`. Among its keys are `models`, `routes`, `timezone`, `buffer` and `refused`, which
+                says why a model on disk is not in service.
+
+        Example:
+            print([model["name"] for model in client.models()["models"]])
+        """
         return dict(self._transport.request("GET", "/models"))
 
     def _is_feature(self, name: str) -> bool:

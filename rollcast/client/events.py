@@ -8,9 +8,10 @@ from rollcast.client.observations import Observation
 
 
 class EarlierEvents:
-    """Events add up within a request, and a later request replaces their sum, so it must bring them all again.
+    """Remembers what a push has sent, so that events which share a time can be sent together.
 
-    That changes nothing for other kinds, since their last value still comes last.
+    Events add up within a request, and a later request replaces their sum, so it must bring them all again. That
+    changes nothing for other kinds, since their last value still comes last.
     """
 
     def __init__(self, may_hold_events: Callable[[], bool]) -> None:
@@ -19,7 +20,7 @@ class EarlierEvents:
         self._by_time: defaultdict[tuple[str, str], list[Observation]] = defaultdict(list)
 
     def sharing_a_time(self, chunk: list[Observation]) -> list[Observation]:
-        """Those of the earlier requests that share a series and a time with one of this next request."""
+        """Returns the observations of earlier requests that share a series and a time with one in `chunk`."""
         previous, self._previous = self._previous, chunk
         if not previous or not self._are_needed:
             return []

@@ -1,4 +1,4 @@
-"""From the caller's readings to observations, and from those to JSON."""
+"""Turns the caller's readings into observations, and those into JSON."""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from datetime import date
@@ -25,7 +25,10 @@ _INFINITY = orjson.Fragment(b"Infinity")
 def to_observations(
     series_id: str, readings: Any, value: Hashable | None, is_feature: IsFeature
 ) -> Iterator[Observation]:
-    """pandas is told by its attributes, so that a caller with plain pairs never loads it."""
+    """Turns any form of readings that `Client.push` takes into observations.
+
+    pandas objects are recognised by their attributes, so that a caller with plain pairs never loads pandas.
+    """
     if hasattr(readings, "columns"):
         return from_frame(readings, series_id, value, is_feature)
     if hasattr(readings, "to_frame"):
@@ -37,7 +40,10 @@ def to_observations(
 def from_frame(
     frame: "pd.DataFrame", series_id: str | None, value: Hashable | None, is_feature: IsFeature
 ) -> Iterator[Observation]:
-    """Times come from a `timestamp` column or the index, ids from `series_id`. Columns left over are features."""
+    """Turns each row of a DataFrame into an observation.
+
+    Times come from a `timestamp` column or the index, ids from `series_id`. Columns left over are features.
+    """
     keys = [name for name in _KEYS if name in frame.index.names and name not in frame]
     frame = frame.reset_index(keys) if keys else frame
     if "timestamp" not in frame and frame.index.dtype.kind in "iuf":
@@ -59,6 +65,7 @@ def from_frame(
 
 
 def encode(observations: list[Observation]) -> bytes:
+    """Returns the JSON body of a request that holds these observations."""
     body = orjson.dumps(observations, _encode_other)
     # orjson writes an infinity as null, which would be stored as a missing reading where it should be rejected.
     return orjson.dumps(list(map(_spelt_out, observations)), _encode_other) if b"null" in body else body

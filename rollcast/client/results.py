@@ -16,21 +16,48 @@ _REJECTIONS_SHOWN = 5
 
 
 class ServiceError(RollcastError):
+    """The service refused a request, or could not be reached. The message gives the cause and the remedy.
+
+    Attributes:
+        status: The HTTP status of the refusal, or None if there was no answer.
+
+    Example:
+        try:
+            client.forecast("boiler")
+        except ServiceError as error:
+            if error.status != 404:
+                raise
+    """
+
     def __init__(self, detail: str, status: int | None = None) -> None:
         super().__init__(detail)
         self.status = status
-        """None if the service could not be reached."""
 
 
 class RejectedPoint(NamedTuple):
+    """A point that the service did not store."""
+
     position: int
-    """Among all the points of the call."""
+    """Its index among all the points of the call, from 0."""
     observation: Mapping[str, Any]
+    """The point as it was sent."""
     reason: str
+    """Why the service rejected it."""
 
 
 class RejectedPointsError(RollcastError):
-    """Raised after all points were sent. Those not listed here are stored."""
+    """The service rejected some points of a push. All points were sent, and the others are stored.
+
+    Attributes:
+        accepted: The number of points stored.
+        rejected: A `RejectedPoint` for each of the others.
+
+    Example:
+        try:
+            client.push("boiler", readings)
+        except RejectedPointsError as error:
+            print([(point.position, point.reason) for point in error.rejected])
+    """
 
     def __init__(self, accepted: int, rejected: list[RejectedPoint]) -> None:
         lines = [f"{len(rejected):,} points were rejected and {accepted:,} stored:"] + [
@@ -49,41 +76,79 @@ class RejectedPointsError(RollcastError):
 
 @dataclass(frozen=True)
 class Forecast:
+    """The forecast of one series, as `Client.forecast` returns it.
+
+    Example:
+        forecast = client.forecast("boiler")
+        print(forecast.method, forecast.notes)
+        print(forecast.to_pandas())
+    """
+
     series_id: str
     model: str
+    """The name of the model that was asked."""
     model_version: str
     method: Literal["model", "baseline"]
+    """`baseline` if there is no trained model, or it could not be used, as with too little history."""
     as_of: datetime
+    """The step of the newest value, in UTC. The forecast continues from it."""
     step: str
+    """The time between rows, as an ISO 8601 duration such as `PT1H`."""
     imputed: int
+    """How many steps of the history lacked readings, and were filled in."""
     notes: list[str]
+    """Remarks for the user, such as which readings were set aside or why the baseline answered."""
     columns: dict[str, list[Any]]
+    """The table by column.
+
+    It has `timestamp`, `value` (the median) and a column for each quantile, such as `p10`. A classifier's has
+    `timestamp`, `label` and `probability`.
+    """
     kind: SeriesKind
+    """What the series measures: `level`, `amount`, `counter`, `state` or `events`."""
     timezone: str
+    """The zone whose days and months the steps follow."""
 
     @classmethod
     def from_reply(cls, reply: dict[str, Any]) -> Self:
+        """Builds a forecast from the decoded JSON of `GET /forecast/{series_id}`."""
         plain = {field.name: reply[field.name] for field in fields(cls) if field.name not in ("as_of", "columns")}
         return cls(**plain, as_of=datetime.fromisoformat(reply["as_of"]), columns=reply["forecast"])
 
     def to_pandas(self) -> "pd.DataFrame":
-        """One row for each step ahead. `timestamp` is in UTC, but for steps of a day or more in the series' zone."""
+        """Returns `columns` as a DataFrame with a row for each step ahead, and `timestamp` in `table_zone`."""
         return to_frame(self.columns, self.table_zone)
 
     @property
     def table_zone(self) -> str:
-        """Days and months are local: in UTC, Berlin's January would start on 31 December."""
+        """The zone of the timestamps in `to_pandas`: UTC for steps under a day, and otherwise the series' own.
+
+        Days and months are local because, in UTC, Berlin's January would start on 31 December.
+        """
         return "UTC" if self.step.startswith("PT") else self.timezone
 
 
 @dataclass(frozen=True)
 class Forecasts:
+    """The forecasts of many series, as `Client.forecast_many` returns them.
+
+    Example:
+        result = client.forecast_many(["boiler", "pump"])
+        for series_id, reason in result.errors.items():
+            print(series_id, "has no forecast:", reason)
+        print(result.to_pandas())
+    """
+
     forecasts: dict[str, Forecast]
+    """The forecasts by series id."""
     errors: dict[str, str]
-    """Why each of the other series has no forecast."""
+    """For each of the other series, the reason why it has no forecast."""
 
     def to_pandas(self) -> "pd.DataFrame":
-        """One long table, with a `series_id` column. Each series' timestamps are as in its own table."""
+        """Returns all forecasts as one long DataFrame, with a `series_id` column.
+
+        Each series' timestamps are as in its own `to_pandas`. If their zones differ, the column holds objects.
+        """
         all_forecasts = self.forecasts.values()
         columns: dict[str, list[Any]] = {"series_id": [], "timestamp": []}
         columns |= {name: [] for forecast in all_forecasts for name in forecast.columns}
@@ -101,6 +166,7 @@ class Forecasts:
 
 
 def to_frame(columns: dict[str, list[Any]], zone: str) -> "pd.DataFrame":
+    """Makes a DataFrame of a reply's columns, with `timestamp` converted to the zone."""
     import pandas as pd  # slow to load, and the command line does without
 
     return pd.DataFrame(columns | {"timestamp": _to_times(columns["timestamp"], zone)})

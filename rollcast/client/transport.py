@@ -23,6 +23,8 @@ class _Exchange(NamedTuple):
 
 
 class Transport:
+    """Sends requests over pooled connections, and repeats those that fail for a passing reason."""
+
     def __init__(self, url: str, api_key: str | None, timeout: float, retries: int) -> None:
         headers = {b"Content-Type": b"application/json"}
         if api_key:
@@ -39,7 +41,10 @@ class Transport:
         self._http.close()
 
     def request(self, method: str, path: str, body: bytes | None = None, **query: Any) -> Any:
-        """The JSON reply. One that lists rejected points is not an error here."""
+        """Sends a request and returns its JSON reply.
+
+        A refusal raises `ServiceError`, unless it lists rejected points.
+        """
         given = {name: value for name, value in query.items() if value is not None}
         response, may_be_repeat = self._send(method, path, body, given)
         try:

@@ -1,4 +1,4 @@
-"""What a cell or a column holds, judged by its looks."""
+"""Tells what type of value a cell or a column holds, by its looks."""
 
 import re
 from collections import Counter
@@ -18,6 +18,8 @@ _LONGEST_VALUE = 100
 
 
 class CellType(StrEnum):
+    """What a cell's text looks like. The values appear in the output of `rollcast inspect`."""
+
     DATE = "date"
     CLOCK = "time of day"
     NUMBER = "number"
@@ -28,6 +30,7 @@ class CellType(StrEnum):
 
 @lru_cache(maxsize=4096)
 def infer_cell_type(text: str) -> CellType:
+    """Returns the type that one cell's text looks like."""
     if _PLAIN_NUMBER.fullmatch(text):
         return CellType.NUMBER
     if text.lower() in NO_NUMBER:
@@ -52,6 +55,7 @@ def _is_clock(text: str) -> bool:
 
 
 def infer_column_type(texts: Iterable[str]) -> CellType:
+    """Returns the commonest type among a column's distinct cells that are not empty."""
     filled = {text: cell_type for text in texts if (cell_type := infer_cell_type(text)) is not CellType.EMPTY}
     counts = Counter[CellType](filled.values())
     # Some times of day, such as 10.11.00, pass for dates too.

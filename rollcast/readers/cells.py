@@ -28,6 +28,8 @@ class ColumnNotFound(RollcastError):  # noqa: N818
 
 @dataclass(frozen=True)
 class FileInfo:
+    """How the table was stored in its file. A field is None if the format has no such thing."""
+
     format: str
     encoding: str | None = None
     separator: str | None = None
@@ -37,6 +39,8 @@ class FileInfo:
 
 @dataclass(frozen=True)
 class Cells:
+    """A file's table, with every cell still as text."""
+
     frame: pl.DataFrame
     """Trimmed text, null where a cell is empty."""
     lines: pl.Series
@@ -62,6 +66,7 @@ class Cells:
         return cells.where(cells.frame.select(pl.any_horizontal(pl.all().is_not_null())).to_series())
 
     def where(self, keep: pl.Series) -> Self:
+        """Returns the rows for which `keep` is true."""
         return self if keep.all() else replace(self, frame=self.frame.filter(keep), lines=self.lines.filter(keep))
 
     @cached_property
@@ -69,7 +74,7 @@ class Cells:
         return self.frame.columns
 
     def find(self, name: str) -> str:
-        """The file's own spelling of a column that an option names."""
+        """Returns the file's own spelling of a column that an option names, or raises `ColumnNotFound`."""
         if name in self.frame:
             return name
         alike = [candidate for candidate in self.names if folded(candidate) == folded(name)]
@@ -84,17 +89,19 @@ class Cells:
         )
 
     def cite(self, columns: str | Sequence[str], row: int) -> str:
-        """The text of a row in one or more columns, and its place, for a message."""
+        """Quotes a row's text in one or more columns, with its place in the file, for a message."""
         texts = [self.frame[row, name] or "" for name in ([columns] if isinstance(columns, str) else columns)]
         return f"{quoted(' '.join(texts))} on {'line' if self.file_info.separator else 'row'} {self.lines[row]}"
 
     def sample(self, name: str) -> list[str]:
+        """Returns up to a few hundred of a column's filled cells, the same ones on each call."""
         size = min(max(_SAMPLED_CELLS // self.frame.width, _SAMPLED_ROWS.start), _SAMPLED_ROWS.stop)
         filled = self.frame[name].drop_nulls()
         return (filled if len(filled) <= size else filled.sample(size, seed=0)).to_list()
 
     @cached_property
     def types(self) -> dict[str, CellType]:
+        """The type of each column, by its name."""
         return {name: self._infer_type(name) for name in self.names}
 
     def _infer_type(self, name: str) -> CellType:
@@ -104,20 +111,24 @@ class Cells:
         return cell_type
 
     def named(self, *types: CellType) -> list[str]:
+        """Returns the names of the columns that have one of these types."""
         return [name for name, cell_type in self.types.items() if cell_type in types]
 
     @cached_property
     def decimal_mark(self) -> DecimalMark | None:
+        """The decimal mark that the file's numbers show, if they show one."""
         numbers = [text for name in self.named(CellType.NUMBER) for text in self.sample(name)]
         return decimal_mark_shown(pl.Series(numbers, dtype=pl.String))
 
 
 def trimmed(frame: pl.DataFrame) -> pl.DataFrame:
+    """Strips spaces and invisible characters from the ends of each cell, and makes empty cells null."""
     text = pl.all().str.strip_chars(" \t\r\n\0\u00a0\u200b\u3000\ufeff")
     return frame.select(pl.when(text != "").then(text).name.keep())
 
 
 def distinct_names(header: Sequence[str]) -> list[str]:
+    """Returns a distinct name for each column. Unnamed and repeated ones get their number."""
     tidy = [" ".join(unicodedata.normalize("NFC", name).split()) for name in header]
     # polars would take these for patterns.
     unfit = {name for name, count in Counter(tidy).items() if count > 1 or re.fullmatch(r"\*|\^.*\$", name)}

@@ -20,6 +20,7 @@ _BATCH_CELLS = 200_000
 
 
 def read_delimited(text: TextIO, wanted: Sequence[str], notes: list[str]) -> Cells:
+    """Finds the separator and the header, and reads the table. `wanted` are the columns that the options name."""
     head = list(islice(text, HEAD_ROWS))
     separator = _find_separator(head)
     lines: Iterator[str] = chain(head, text)

@@ -24,6 +24,8 @@ _UNIT = re.compile(
 
 @dataclass(frozen=True)
 class Layout:
+    """Where a table's header and data are, among the first rows of a file."""
+
     names: list[str]
     """One for each column, empty where the file has none."""
     header: int | None
@@ -33,10 +35,13 @@ class Layout:
     anchor_type: CellType
 
     def is_data(self, row: Row) -> bool:
+        """Tells a row of data from a title, a unit or a remark."""
         return self.anchor < len(row) and infer_cell_type(row[self.anchor].strip()) is self.anchor_type
 
 
 class NoTableError(RollcastError):
+    """The file, or the sheet, holds no rows of data."""
+
     def __init__(self) -> None:
         super().__init__(
             "found no rows of data in the file: it needs a header, then a time and a value on each row "

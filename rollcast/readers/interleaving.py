@@ -22,6 +22,8 @@ _ROWS_PER_GROUP = 50
 
 
 class SeriesEvidence(Enum):
+    """What shows that groups of rows are separate series, if anything does."""
+
     OWN_CLOCKS = auto()
     """The times alone show several series."""
     OWN_READINGS = auto()
@@ -32,7 +34,7 @@ class SeriesEvidence(Enum):
 
 @dataclass(frozen=True)
 class RowSample:
-    """Rows in order of `parents`, then of `times`."""
+    """Some of a file's rows, sorted by `parents` and then by `times`."""
 
     parents: pl.Series
     """The series that the rows are already known to belong to."""
@@ -43,7 +45,7 @@ class RowSample:
 
 
 def weigh_evidence(sample: RowSample, groups: pl.Series) -> SeriesEvidence:
-    """Whether `groups`, which divide the sample's parents further, are series."""
+    """Judges whether `groups`, which divide the sample's parents further, are separate series."""
     rows = (
         pl.DataFrame({"parent": sample.parents, "group": groups, "time": sample.times, "place": sample.places})
         .with_columns(reading.alias(f"reading {number}") for number, reading in enumerate(sample.readings))
@@ -109,4 +111,5 @@ def _readings_zigzag(rows: pl.DataFrame) -> bool:
 
 
 def count_runs(groups: pl.Series) -> int:
+    """Counts the runs of equal values in the column."""
     return int(groups.ne_missing(groups.shift()).sum())

@@ -22,13 +22,15 @@ _SHORTEST_NESTED_SERIES = 5
 
 @dataclass(frozen=True)
 class JsonTable:
+    """A list of timed records that was found somewhere in a JSON document."""
+
     path: str
     """The keys that lead to it, joined with dots."""
     records: list[JsonRecord]
 
 
 def find_records(document: object, sheet: str | None, wanted: Sequence[str], notes: list[str]) -> list[JsonRecord]:
-    """`sheet` and the `wanted` columns choose among several tables."""
+    """Returns the document's timed records. `sheet` and the `wanted` columns choose among several tables."""
     tables = _tables(document, "")
     if not tables:
         # The columns of these are listed once it is clear that none holds times.

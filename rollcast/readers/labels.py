@@ -33,7 +33,7 @@ def _without_lone_number(cells: Cells, spare: Sequence[str], targets: Sequence[s
 
 
 def one_of_each_grouping(cells: Cells, labels: list[str]) -> list[str]:
-    """The likeliest columns first. Of those that group the rows alike, as an id and a name do, one is kept."""
+    """Ranks the columns, likeliest ids first. Of those that group the rows alike, only one is kept."""
     if len(labels) < 2:
         return labels
     ranked = sorted(labels, key=lambda name: (not hints_at_ids(name), cells.types[name] is not CellType.TEXT))
@@ -49,7 +49,7 @@ def one_of_each_grouping(cells: Cells, labels: list[str]) -> list[str]:
 
 
 def without_implied(cells: Cells, columns: Sequence[str]) -> tuple[str, ...]:
-    """In the file's order, and without a column that follows from the others, as a region does from its store."""
+    """Leaves out each column that follows from the others, as a region does from its store."""
     kept = list(columns)
     for name in reversed(columns):
         others = [cells.frame[other] for other in kept if other != name]
@@ -59,10 +59,12 @@ def without_implied(cells: Cells, columns: Sequence[str]) -> tuple[str, ...]:
 
 
 def holds_text(cells: Cells, name: str) -> bool:
+    """Tells whether a column holds words, or codes such as 007, and not only numbers."""
     return any(infer_cell_type(text) is CellType.TEXT for text in cells.sample(name)) or holds_codes(cells.frame[name])
 
 
 def hints_at_ids(name: str) -> bool:
+    """Tells whether a column's name suggests that it holds series ids."""
     return names.SERIES_ID.occurs_in(name) or names.OWNER.spells(name)
 
 

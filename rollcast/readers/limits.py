@@ -6,10 +6,13 @@ from rollcast_core.errors import RollcastError
 
 
 class Limit(NamedTuple):
+    """The most that a file may hold of something, and that thing's name in messages."""
+
     most: int
     things: str
 
     def check(self, count: int) -> None:
+        """Raises `RollcastError` if the count is over the limit."""
         if count > self.most:
             raise RollcastError(
                 f"the file has more than {self.most:,} {self.things}, which is the limit: "
@@ -25,6 +28,7 @@ SERIES = Limit(1_000_000, "series")
 
 
 def check_shape(rows: int, columns: int) -> None:
+    """Raises `RollcastError` if a table has too many rows, columns or cells."""
     ROWS.check(rows)
     COLUMNS.check(columns)
     CELLS.check(rows * columns)

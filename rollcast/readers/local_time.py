@@ -20,6 +20,7 @@ _CLOCK_CHANGE_MONTHS = (3, 4, 9, 10, 11)
 def to_instants(
     cells: Cells, columns: list[str], stamps: Timestamps, series_numbers: Ints, options: FileOptions
 ) -> Ints:
+    """Returns each row's time in UTC microseconds, or raises `RollcastError` for a time that the clocks skip."""
     wall, zone = stamps.wall.to_numpy(), options.zone
     is_local = stamps.offsets.is_null().to_numpy()
     as_written = wall if is_local.all() else (stamps.wall - stamps.offsets.fill_null(0)).to_numpy()

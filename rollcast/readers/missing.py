@@ -25,6 +25,8 @@ _CODE = re.compile(
 
 @dataclass(frozen=True)
 class SuspectCode:
+    """A number such as -999 that looks like a code for a missing reading. As text, it asks the user to decide."""
+
     column: str
     code: str
     count: int

@@ -10,22 +10,27 @@ def folded(name: str) -> str:
 
 
 def words(name: str) -> list[str]:
+    """Splits a name into lower-case words, at punctuation, digits and camel case."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)
     return re.findall(r"[^\W\d_]+", folded(spaced))
 
 
 class Vocabulary:
+    """A set of words, in several languages, that mark a column's name as meaning one thing."""
+
     def __init__(self, spellings: str) -> None:
         self._words = frozenset(spellings.split())
 
     def plus(self, spellings: str) -> "Vocabulary":
+        """Returns a vocabulary with these words too."""
         return Vocabulary(" ".join([*self._words, spellings]))
 
     def occurs_in(self, name: str) -> bool:
+        """Tells whether any word of the name is in the vocabulary."""
         return not self._words.isdisjoint(words(name))
 
     def spells(self, name: str) -> bool:
-        """Whether the name has no other words, apart from a remark in brackets."""
+        """Tells whether all words of the name are in the vocabulary, apart from a remark in brackets."""
         found = words(re.sub(r"[(\[].*", "", name))
         return bool(found) and self._words.issuperset(found)
 

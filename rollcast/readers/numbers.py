@@ -36,6 +36,7 @@ _EITHER_WAY = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
 
 
 def looks_like_number(text: str) -> bool:
+    """Tells whether the text is a number in any notation, with or without a unit."""
     if _ANY_NOTATION.match(text):
         return True
     text = unicodedata.normalize("NFKC", text)

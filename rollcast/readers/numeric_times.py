@@ -34,11 +34,12 @@ def run_of_years(row: Sequence[str]) -> dict[int, int]:
 
 
 def is_year_or_serial(number: float) -> bool:
-    """Many a reading is of this size too."""
+    """Tells whether a number could be a year or a spreadsheet's date. Many ordinary readings could too."""
     return _YEARS[0] <= number < _YEARS[1] or _SERIALS[0] <= number < _SERIALS[1]
 
 
 def is_compact_date_or_epoch(number: float) -> bool:
+    """Tells whether a number could be a date such as 20240301, or an epoch time in any unit."""
     is_compact = any(1900 <= number / 100**pairs < 2100 for pairs in range(1, 6))
     return is_compact or any(3e8 <= number / 1000**power < 4.2e9 for power in range(4))
 

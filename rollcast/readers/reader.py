@@ -27,34 +27,46 @@ _MANY_REPEATS = 1 / 3
 
 @dataclass(frozen=True)
 class Column:
+    """One column of the file, divided into series."""
+
     points: list[Points]
     """One entry for each id of a long table, else a single one."""
     categories: Mapping[float, str]
+    """For a text column, the text behind each code."""
     suspects: list[SuspectCode]
+    """The numbers that look like codes for a missing reading."""
     missing: int
+    """How many rows have no reading."""
     conflicts: int
+    """How many readings were replaced by a different one of the same time."""
 
 
 @dataclass(frozen=True)
 class ParsedFile:
+    """What `read_file` returns: a file's series, and how the file was understood."""
+
     table: SeriesTable
     """The points as the file has them, on no grid."""
     options: FileOptions
-    """As given, with the file's own column names and any detected target, series columns or wide layout."""
+    """The options as given, completed with the file's own column names and whatever was detected."""
     kind: SeriesKind
-    """That of most of the series. The options have one only where it holds for all."""
+    """The kind of most of the series. `options.kind` is set only if one kind holds for all."""
     stamps_have_offsets: bool
     notes: list[str]
+    """Remarks for the user, on each guess and each row that was left out."""
     row_summary: RowSummary
     columns: Mapping[str, Column]
     """The targets, then the other inputs."""
     ignored: list[str]
+    """The names of the columns that are not used."""
 
     @property
     def suspects(self) -> list[SuspectCode]:
+        """The numbers in any used column that look like codes for a missing reading."""
         return [suspect for column in self.columns.values() for suspect in column.suspects]
 
     def require_settled(self) -> None:
+        """Raises `RollcastError` if the user must still decide about a missing-value code or about repeated times."""
         if self.suspects and not self.options.missing:
             raise RollcastError(str(self.suspects[0]))
         options, row_summary = self.options, self.row_summary
@@ -68,6 +80,7 @@ class ParsedFile:
             )
 
     def summary(self) -> str:
+        """Returns a few lines that tell the user what was read."""
         row_summary, options = self.row_summary, self.options
         uses = {
             "Target": options.target,
@@ -88,9 +101,24 @@ class ParsedFile:
 
 
 def read_file(path: Path, options: FileOptions, *, text_target: bool = False, stand_in: bool = False) -> ParsedFile:
-    """Reads any supported file. With `text_target`, as for a classifier, the target may be a category.
+    """Reads a CSV, text, XLSX, Parquet or JSON file into series. The format is told from the content.
 
-    With `stand_in` the target is a feature in a missing label's place, and is read as one.
+    Args:
+        path: The file, which may be gzipped.
+        options: How to read it. What is left empty is detected, so `FileOptions()` is often enough.
+        text_target: Lets the target be a category, as a classifier's is.
+        stand_in: Says that the target is a feature in place of a missing label, and is to be read as a feature.
+
+    Returns:
+        The series, in `table`, and how the file was understood.
+
+    Raises:
+        ColumnNotFound: An option names a column that the file lacks.
+        RollcastError: The file cannot be read, or is ambiguous. The message names the option that settles it.
+
+    Example:
+        parsed = read_file(Path("bikes.csv"), FileOptions(target=("rentals",)))
+        print(parsed.summary())
     """
     rows = read_rows(path, options)
     with mentioning(rows.cells.encoding_guess):
@@ -98,6 +126,7 @@ def read_file(path: Path, options: FileOptions, *, text_target: bool = False, st
 
 
 def read_series(rows: TimedRows, *, text_target: bool = False, stand_in: bool = False) -> ParsedFile:
+    """Reads the values of timed rows and gathers them into series. The flags are those of `read_file`."""
     notes = list(rows.notes)
     options, columns = _read_targets(rows, notes, text_target=text_target, stand_in=stand_in)
     for name in (*options.feature, *options.known):

@@ -25,6 +25,7 @@ _decode = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str).d
 
 
 def read_parquet(stream: BinaryIO) -> Cells:
+    """Reads the columns of a Parquet file as text. Nested, binary and duration columns are left out."""
     try:
         table = pl.scan_parquet(stream)
         schema = table.collect_schema()
@@ -42,6 +43,7 @@ def _as_text(column: pl.Series) -> pl.Series:
 
 
 def read_json(text: TextIO, sheet: str | None, wanted: Sequence[str], notes: list[str]) -> Cells:
+    """Reads a JSON document or JSON Lines. `sheet` and the `wanted` columns choose among several tables."""
     lines = ((number, line) for number, line in enumerate(text, 1) if line.strip() and not _REMARK.match(line))
     head = list(islice(lines, 2))
     is_lines = len(head) > 1 and _is_whole_object(head[0][1])

@@ -1,4 +1,4 @@
-"""Which column is put to which use."""
+"""Decides which column is the target, and which are features or ids."""
 
 import re
 from collections import Counter
@@ -19,6 +19,7 @@ class UnclearTargetError(RollcastError):
 
 
 def resolve_names(cells: Cells, options: FileOptions) -> FileOptions:
+    """Returns the options with the file's own spelling of each column. No column may have two uses."""
     if options.wide and options.id_columns:
         raise RollcastError("--wide and --series describe different layouts: pass one of them")
 
@@ -42,10 +43,12 @@ def resolve_names(cells: Cells, options: FileOptions) -> FileOptions:
 
 
 def named_columns(options: FileOptions) -> list[str]:
+    """Returns the columns that the options give a use, apart from the time."""
     return [*options.target, *options.feature, *options.known, *options.id_columns]
 
 
 def spare_columns(cells: Cells, time_columns: list[str], options: FileOptions) -> list[str]:
+    """Returns the columns that have no use yet."""
     used = {*time_columns, *named_columns(options)}
     return [name for name in cells.names if name not in used]
 
@@ -53,6 +56,7 @@ def spare_columns(cells: Cells, time_columns: list[str], options: FileOptions) -
 def with_target(
     cells: Cells, time_columns: list[str], options: FileOptions, notes: list[str], *, text_target: bool
 ) -> FileOptions:
+    """Returns the options with a target, found in the file if none was given, or raises `UnclearTargetError`."""
     if options.target:
         if both := set(options.target) & set(time_columns):
             raise RollcastError(f"column {quoted(min(both))} holds the time: name another --target or --time")

@@ -30,6 +30,8 @@ from rollcast_core.time.steps import Step
 
 @dataclass(frozen=True)
 class RowSummary:
+    """Counts of a file's rows and their faults, with the span and the step of their times."""
+
     rows: int
     """The rows that were kept, before duplicates are merged."""
     dropped: int
@@ -43,6 +45,8 @@ class RowSummary:
 
 @dataclass(frozen=True)
 class TimedRows:
+    """A file's cells, with the series and the instant of each row."""
+
     cells: Cells
     options: FileOptions
     """With the file's own spelling of each column."""
@@ -65,6 +69,7 @@ class TimedRows:
 
 
 def read_rows(path: Path, options: FileOptions) -> TimedRows:
+    """Reads a file as far as each row's series and time. `read_series` goes on from there."""
     find_zone(options.zone)
     notes: list[str] = []
     cells = read_cells(path, options, notes)

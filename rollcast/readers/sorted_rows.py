@@ -21,6 +21,8 @@ _STRAY_STEPS = 20
 
 @dataclass(frozen=True)
 class SortedRows:
+    """The series and the time of each row of a file, sorted by both."""
+
     order: Ints
     """The file's rows by series, then time, then place in the file. The other arrays follow it."""
     series_numbers: Ints
@@ -38,13 +40,16 @@ class SortedRows:
         return _is_repeated(self.series_numbers, self.times)
 
     def distinct_times(self) -> list[Ints]:
+        """Returns the times of each series, without repeats."""
         starts = np.flatnonzero(np.diff(self.series_numbers[~self.replaced])) + 1
         return np.split(self.times[~self.replaced], starts)
 
     def step(self, zone: str) -> Step | None:
+        """Returns the step that most rows keep to, or None if no series has two times."""
         return infer_shared_step(self.distinct_times(), zone)
 
     def count_gaps(self, step: Step, zone: str) -> int:
+        """Counts the places where a series skips a step or more."""
         far_apart = np.diff(step.to_axis(self.times, zone)) > 1.5 * step.width
         return int(np.count_nonzero(far_apart & (self.series_numbers[1:] == self.series_numbers[:-1])))
 

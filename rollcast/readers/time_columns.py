@@ -14,6 +14,7 @@ from rollcast_core.errors import RollcastError
 
 
 def find_time_columns(cells: Cells, notes: list[str]) -> list[str]:
+    """Returns the column of timestamps, or the columns that make up a date and a time of day."""
     dated = cells.named(CellType.DATE)
     numeric = [name for name in cells.named(CellType.NUMBER) if _is_numeric_time(cells, name)]
     parts = _date_parts(cells)

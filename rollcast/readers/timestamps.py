@@ -22,6 +22,8 @@ _SLICE_ROWS = 1_000_000
 
 @dataclass(frozen=True)
 class Timestamps:
+    """The time of each row, as it is written in the file."""
+
     wall: pl.Series
     """Microseconds on the file's own clock, null where a time is unreadable."""
     offsets: pl.Series
@@ -32,6 +34,7 @@ class Timestamps:
 
 
 def read_stamps(cells: Cells, columns: list[str], options: FileOptions, notes: list[str]) -> Timestamps:
+    """Reads one or more time columns, of text or of numbers, into a timestamp for each row."""
     date_columns, clock_columns = _split_roles(cells, columns)
     dates = cells.frame[date_columns[0]] if len(date_columns) == 1 else _joined_date(cells, date_columns)
     if len(date_columns) == 1 and cells.types[dates.name] is CellType.NUMBER:
@@ -148,4 +151,5 @@ def _read_each_once(clocks: pl.DataFrame, options: FileOptions, notes: list[str]
 
 
 def says_utc(column: str) -> bool:
+    """Tells whether a column's name says that its times are in UTC. `UTC+1` does not."""
     return names.UTC.occurs_in(column) and not re.search(r"[+-]\s?\d", column)

@@ -18,6 +18,8 @@ from rollcast_core.table import LARGEST_NUMBER, category_code
 
 @dataclass(frozen=True)
 class ColumnValues:
+    """A column's cells as numbers. A category is a code, whose text is in `categories`."""
+
     numbers: Floats
     """One for each row. NaN is a missing reading."""
     categories: Mapping[float, str] = field(default_factory=dict)
@@ -25,7 +27,7 @@ class ColumnValues:
 
 
 def tolerated(rows: int) -> int:
-    """How many faulty cells are flaws in the data. More mean that the column has been misunderstood."""
+    """Returns how many faulty cells pass as flaws in the data. More mean that the column has been misunderstood."""
     return max(rows // 20, 1)
 
 
@@ -42,7 +44,10 @@ def look_alikes(distinct: pl.Series) -> pl.Series:
 def read_values(
     cells: Cells, name: str, missing: Sequence[str], notes: list[str], *, may_be_text: bool, is_label: bool = False
 ) -> ColumnValues:
-    """`missing` are the user's own codes. A classifier's label keeps its words, even yes and no."""
+    """Reads a column as numbers or, if it `may_be_text`, as categories.
+
+    `missing` are the user's own codes for a missing reading. A classifier's label keeps its words, even yes and no.
+    """
     codes = [code.strip().lower() for code in missing if code.strip().lower() != "none"]
     texts = cells.frame[name]
     if may_be_text and holds_codes(texts):

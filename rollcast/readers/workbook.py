@@ -1,4 +1,4 @@
-"""Spreadsheets."""
+"""Reads spreadsheets."""
 
 import fnmatch
 import io
@@ -28,6 +28,7 @@ _FAR_CORNER = re.compile(r'dimension ref="\w+:([A-Z]{1,3})(\d{1,9})"')
 
 
 def read_workbook(content: bytes, sheet: str | None, wanted: Sequence[str], notes: list[str]) -> Cells:
+    """Reads the named sheet, or else the one sheet that holds data."""
     try:
         if content.startswith(b"PK"):
             _check_size(content)

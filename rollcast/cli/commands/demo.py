@@ -1,3 +1,5 @@
+"""`rollcast demo`: trains on the bundled sample, serves the model and replays the sample as a live feed."""
+
 import contextlib
 import os
 import signal

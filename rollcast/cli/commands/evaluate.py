@@ -1,3 +1,5 @@
+"""`rollcast evaluate`: backtests a bundle on a file, beside the baseline and seasonal naive."""
+
 import logging
 from argparse import Namespace
 from dataclasses import replace

@@ -1,3 +1,5 @@
+"""`rollcast export`: turns a run or a pretrained model into a bundle of ONNX graphs."""
+
 import gc
 import re
 from argparse import Namespace
@@ -35,6 +37,7 @@ def _load(source: str) -> Checkpoint:
 
 
 def parity_table(manifest: Manifest) -> str:
+    """Returns a text table of how each graph compared with PyTorch."""
     header = ("graph", "mean diff", "limit", "worst diff", "val. error", "µs/window", "result")
     rows = [
         (

@@ -1,3 +1,5 @@
+"""`rollcast finetune`: updates a run on recent data, and keeps the result only if it is better."""
+
 from argparse import Namespace
 from dataclasses import replace
 from pathlib import Path

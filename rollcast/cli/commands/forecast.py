@@ -1,3 +1,5 @@
+"""`rollcast forecast`: forecasts the series of a file, with no server."""
+
 import logging
 import sys
 from argparse import Namespace
@@ -25,7 +27,7 @@ _BATCH_SIZE = 256
 _NOTES_SHOWN = 10
 
 _Batch: TypeAlias = tuple[list[int], Forecasts]
-"""With the numbers of its series."""
+"""Some forecasts, with the number of each row's series in the file."""
 
 
 def run(args: Namespace) -> None:

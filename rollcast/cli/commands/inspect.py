@@ -1,3 +1,5 @@
+"""`rollcast inspect`: shows how a file is read."""
+
 from argparse import Namespace
 
 from rollcast.cli.file_input import file_options

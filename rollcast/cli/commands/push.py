@@ -1,3 +1,5 @@
+"""`rollcast push`: loads a file's history into a running service."""
+
 import logging
 import shutil
 import tempfile

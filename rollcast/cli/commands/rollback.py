@@ -1,3 +1,5 @@
+"""`rollcast rollback`: switches a bundle back to the version that the last export replaced."""
+
 from argparse import Namespace
 
 from rollcast_core.bundle.publishing import roll_back

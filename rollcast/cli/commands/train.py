@@ -1,3 +1,5 @@
+"""`rollcast train`: trains a model on a file, and writes the run with its report."""
+
 from argparse import Namespace
 
 from rollcast.cli.run_folder import read_job, train_into

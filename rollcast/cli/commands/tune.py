@@ -1,3 +1,5 @@
+"""`rollcast tune`: searches settings within a time budget, and then trains with the best."""
+
 from argparse import Namespace
 
 from rollcast.cli.run_folder import SCRATCH, TRIALS_FILE, read_job, train_into
