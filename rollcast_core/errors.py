@@ -1,11 +1,16 @@
+"""The error that Rollcast raises for anything that the user can mend."""
+
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 
 class RollcastError(Exception):
-    """Something the user can mend. The message gives the cause and the remedy."""
+    """A problem that the user can mend. The message gives the cause and the remedy.
+
+    The client's `ServiceError` and `RejectedPointsError` are subclasses, so catching this catches both.
+    """
 
 
 def describe(errors: Iterable[Mapping[str, Any]]) -> str:
-    """Pydantic's errors as one line. It leaves the values out: they may be secrets."""
+    """Returns pydantic's errors as one line. The values are left out, since they may be secrets."""
     return "; ".join(": ".join(filter(None, (".".join(map(str, error["loc"])), error["msg"]))) for error in errors)

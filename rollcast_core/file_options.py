@@ -47,6 +47,7 @@ class FileOptions(BaseModel):
 
     @property
     def zone(self) -> str:
+        """The time zone, which is UTC if none was given."""
         return self.timezone or "UTC"
 
     @property
@@ -55,6 +56,7 @@ class FileOptions(BaseModel):
         return ("value",) if self.wide or not self.target else self.target
 
     def over(self, defaults: Self) -> Self:
+        """Returns these options, with each empty field taken from `defaults`."""
         return defaults.model_copy(
             update={name: getattr(self, name) for name in self.model_dump(exclude_defaults=True)}
         )

@@ -1,4 +1,4 @@
-"""What a user says about some series: on the command line, or in a route."""
+"""What a user says about some series, on the command line or in a route, and the step and horizon that follow."""
 
 from typing import Self
 
@@ -14,7 +14,7 @@ from rollcast_core.time.steps import Step
 
 
 class SeriesOptions(Record):
-    """An empty field is left to the model, or to the series' points."""
+    """Settings for forecasting some series. An empty field is left to the model, or to the series' points."""
 
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
@@ -28,11 +28,12 @@ class SeriesOptions(Record):
 
     @property
     def spec_fields(self) -> dict[str, object]:
-        """Those of a `ModelSpec` that these set as they are."""
+        """The options that are set, as the fields of a `ModelSpec` that take them unchanged."""
         fields = {"aggregate": self.aggregate, "kind": self.kind, "lowest": self.min, "highest": self.max}
         return {name: value for name, value in fields.items() if value is not None}
 
     def over(self, defaults: "SeriesOptions") -> "SeriesOptions":
+        """Returns these options, with each empty field taken from `defaults` where the two fit together."""
         inherited = defaults.model_dump(exclude={"aggregate"} if self.kind else set())  # it was chosen for another kind
         own = self.model_dump(exclude_none=True)
         try:
@@ -56,7 +57,7 @@ class SeriesOptions(Record):
 
 
 def resolve_step(table: SeriesTable, options: FileOptions) -> Step:
-    """The step to forecast a file at."""
+    """Returns the step to forecast a file at, or raises `RollcastError` if `--step` does not suit its points."""
     if not options.step:
         return table.step
     step, native = Step.parse(options.step), table.step
@@ -75,6 +76,7 @@ def resolve_step(table: SeriesTable, options: FileOptions) -> Step:
 
 
 def resolve_horizon(text: str | None, step: Step) -> int:
+    """Returns a horizon such as `24` or `48h` in steps, or the step's default for None."""
     horizon = step.default_horizon if text is None else step.steps_in(text)
     if not 1 <= horizon <= MAX_HORIZON:
         raise RollcastError(f"a horizon of {horizon} steps is out of range: choose 1 to {MAX_HORIZON}")

@@ -23,14 +23,18 @@ StepField = Annotated[
 
 
 class Record(BaseModel):
+    """An immutable pydantic model that refuses unknown fields. The fields' names are keys in stored JSON."""
+
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     def replacing(self, **changes: object) -> Self:
-        """A validated copy. `model_copy` would carry cached properties over."""
+        """Returns a validated copy with these fields changed. `model_copy` would carry cached properties over."""
         return type(self)(**{name: getattr(self, name) for name in type(self).model_fields} | changes)
 
 
 class Covariate(Record):
+    """An input column other than the targets, with the scaling or the categories that training found for it."""
+
     name: str
     known_ahead: bool = False
     mean: float = 0.0
@@ -40,6 +44,7 @@ class Covariate(Record):
 
     @property
     def channels(self) -> int:
+        """How many input channels the column takes."""
         return len(self.categories) or 1
 
 
@@ -54,6 +59,11 @@ class FittedScale(Record):
 
 
 class ModelSpec(Record):
+    """What a model reads and predicts.
+
+    A run and a bundle each store one, so training and serving prepare data alike.
+    """
+
     step: StepField
     any_step: bool = False
     """A zero-shot model. It takes its step and zone from where it runs, and `horizon` is the most it can reach."""
@@ -65,7 +75,9 @@ class ModelSpec(Record):
     highest: float | None = None
     """Bounds on the first target's forecast."""
     context: int = DEFAULT_BUFFER
+    """The steps of history that the model reads."""
     horizon: int
+    """The steps ahead that it forecasts."""
     min_history: int = 1
     """With fewer readings than this in the window, the baseline answers."""
     points_per_step: float = 1.0
@@ -89,14 +101,17 @@ class ModelSpec(Record):
 
     @property
     def first_lead(self) -> int:
+        """The first step ahead that is predicted: 1, or the horizon for a model that predicts only its last step."""
         return self.horizon if self.last_step_only or self.classes else 1
 
     @cached_property
     def feature_names(self) -> tuple[str, ...]:
+        """The columns that arrive as features: any further targets, and then the covariates."""
         return (*self.targets[1:], *(covariate.name for covariate in self.covariates))
 
     @cached_property
     def seasons(self) -> tuple[int, ...]:
+        """The lengths of the step's usual cycles that fit into the context, the most telling first."""
         return tuple(season for season in self.step.seasons if season < self.context)
 
     @cached_property

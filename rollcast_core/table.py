@@ -22,25 +22,30 @@ MAX_ID_BYTES = 512
 
 
 def make_points(times: ArrayLike, values: ArrayLike) -> Points:
+    """Packs UTC times, in microseconds, and their values into one array of `POINT` records."""
     points = np.empty(np.shape(times), POINT)
     points["time"], points["value"] = times, values
     return points
 
 
 def category_code(text: str) -> float:
-    """A category as a number, the same on every machine. Codes lie above `LARGEST_NUMBER`."""
+    """Returns the number that stands for a category, the same on every machine. Codes lie above `LARGEST_NUMBER`."""
     digest = hashlib.blake2b(unicodedata.normalize("NFC", text.strip()).encode(), digest_size=6).digest()
     return float(2**48 + int.from_bytes(digest, "little")) * 2.0**300
 
 
 @dataclass(slots=True)
 class Series:
+    """One series: the points of the column to forecast, and those of its other columns by name."""
+
     target: Points
     features: Mapping[str, Points] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class SeriesTable:
+    """All series of a file, by id."""
+
     series: Mapping[str, Series]
     step: Step
     """The step the points come at, before any `--step`."""

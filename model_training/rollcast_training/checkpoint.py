@@ -30,6 +30,8 @@ _PARITY_WINDOWS = 1024
 
 @dataclass(frozen=True)
 class WindowSample:
+    """Some real windows, with what followed each. Export calibrates and checks its graphs on them."""
+
     frames: Frames
     future: Floats
     deviations: Floats
@@ -37,6 +39,7 @@ class WindowSample:
 
     @classmethod
     def of(cls, part: Part, most: int) -> Self:
+        """Draws at most `most` windows from a part."""
         part = part.thinned(most)
         return cls(*part.cut(slice(None)), part.deviations())
 
@@ -54,6 +57,8 @@ class WindowSample:
 
 @dataclass(frozen=True)
 class TrainedNetwork:
+    """A network's trained weights, with samples of the windows that it was trained and validated on."""
+
     network: Network
     train_sample: WindowSample
     validation_sample: WindowSample
@@ -77,6 +82,8 @@ class _RunRecord(Record):
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """A trained model as a run's folder holds it: all that is needed to export or fine-tune it."""
+
     spec: ModelSpec
     file_options: FileOptions
     config: TrainConfig
@@ -84,7 +91,10 @@ class Checkpoint:
     """None where the data was too short for a network, and the baseline stands in."""
 
     def save(self, folder: Path) -> None:
-        """Files are named by their content and the record goes last, so a crash leaves the earlier run whole."""
+        """Writes the model into the folder, in place of any earlier one.
+
+        Files are named by their content and the record goes last, so a crash leaves the earlier run whole.
+        """
         earlier_files = read_fields(folder / RUN_FILE).get("checksums", {})
         checksums = {}
         if trained := self.trained:
@@ -108,6 +118,7 @@ class Checkpoint:
 
     @classmethod
     def load(cls, folder: Path) -> Self:
+        """Reads a run's folder, or raises `RollcastError` if it is damaged or of a newer format."""
         record = read_record(folder / RUN_FILE, _RunRecord, CHECKPOINT_FORMAT, "run", "make one with `rollcast train`")
         files = read_intact(folder, record.checksums, "copy the whole run again, or train again")
         trained = None

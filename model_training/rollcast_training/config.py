@@ -1,4 +1,4 @@
-"""Every setting of a training run. The defaults are `auto`'s; a named model's preset lies over them."""
+"""Every setting of a training run. The defaults are those of `auto`, and a named model's preset overrides them."""
 
 from collections.abc import Mapping
 from datetime import datetime
@@ -22,6 +22,8 @@ Ratios = Annotated[tuple[float, float, float], AfterValidator(_check_ratios)]
 
 
 class SplitConfig(Record):
+    """The `[split]` table: how the data is divided by time."""
+
     ratios: Ratios = (0.7, 0.15, 0.15)
     """The shares of the readings, in time order, for training, validation and test."""
     dates: tuple[datetime, datetime] | None = None
@@ -31,6 +33,8 @@ class SplitConfig(Record):
 
 
 class FeatureConfig(Record):
+    """The `[features]` table: how the inputs are scaled, and what is derived from them."""
+
     scaling: Literal["window", "standard", "min-max", "none"] = "window"
     calendar: bool = True
     """Time of day, day of week and weekend."""
@@ -42,7 +46,7 @@ class FeatureConfig(Record):
 
 
 class NetworkConfig(Record):
-    """The shape of the named networks."""
+    """The `[network]` table: the shape of the named networks."""
 
     width: int = Field(64, ge=2, multiple_of=2)
     layers: int = Field(2, ge=1)
@@ -68,6 +72,8 @@ class NetworkConfig(Record):
 
 
 class FitConfig(Record):
+    """The `[fit]` table: the loss, the optimiser, and when training stops."""
+
     max_steps: int = Field(3000, ge=1)
     """Fewer are taken on small data, so that no window is seen more than `max_epochs` times."""
     max_epochs: int = Field(40, ge=1)
@@ -103,6 +109,8 @@ class FitConfig(Record):
 
 
 class TuneConfig(Record):
+    """The `[tune]` table: the budget of `rollcast tune`."""
+
     time_budget_seconds: float = Field(600, gt=0)
     """For the search. The training that follows has its own."""
     trials: int = Field(6, ge=1)
@@ -111,6 +119,8 @@ class TuneConfig(Record):
 
 
 class FinetuneConfig(Record):
+    """The `[finetune]` table: how `rollcast finetune` updates a model, and when it keeps the result."""
+
     learning_rate: float = Field(5e-4, gt=0)
     epochs: int = Field(20, ge=1)
     ratios: Ratios = (0.7, 0.15, 0.15)
@@ -120,6 +130,8 @@ class FinetuneConfig(Record):
 
 
 class ReportConfig(Record):
+    """The `[report]` table: how much is scored, and which optional files a run gets."""
+
     windows: int = Field(8192, ge=1)
     """The most that are scored in each part."""
     workbook: bool = False
@@ -127,6 +139,8 @@ class ReportConfig(Record):
 
 
 class TrainConfig(Record):
+    """A whole config file: the task, and a table of settings for each stage."""
+
     model: str = "auto"
     task: Task = "forecast"
     horizon: int | str | None = None
@@ -146,10 +160,11 @@ class TrainConfig(Record):
     report: ReportConfig = ReportConfig()
 
     def over(self, preset: Mapping[str, Any]) -> Self:
-        """The preset supplies whatever was not set here."""
+        """Returns these settings, with whatever was not set here taken from the preset."""
         return self.model_validate(_merged(preset, self.model_dump(exclude_unset=True, exclude_none=True)))
 
     def with_overrides(self, changes: Mapping[str, Any]) -> Self:
+        """Returns these settings with some changed. `changes` is shaped like a config file."""
         return self.model_validate(_merged(self.model_dump(exclude_unset=True), changes))
 
 

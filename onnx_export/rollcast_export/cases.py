@@ -18,16 +18,20 @@ _RECURRING_SPIKES = 5
 
 @dataclass(frozen=True)
 class ParityCases:
+    """Series to forecast with both PyTorch and a graph."""
+
     series: list[Series]
     deviations: Floats
     """[B, outputs]: the unit that differences are measured in."""
 
     @classmethod
     def real(cls, sample: WindowSample, spec: ModelSpec) -> Self:
+        """Returns the sample's windows as they are."""
         return cls(_to_series(sample.frames, spec), sample.deviations)
 
     @classmethod
     def extreme(cls, sample: WindowSample, spec: ModelSpec) -> Self:
+        """Returns a few of the sample's windows, each made hard in many ways, such as huge, constant or spiky."""
         rows = np.linspace(0, len(sample.future) - 1, _WINDOWS_PER_EXTREME).astype(np.int64)
         real, deviations = sample.frames.take(rows), sample.deviations[rows]
         variants = [(frames, deviations) for frames in _extreme_covariates(real, spec)]

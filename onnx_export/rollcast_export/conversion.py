@@ -1,4 +1,4 @@
-"""Makes the three graphs."""
+"""Converts a PyTorch network into ONNX graphs of three precisions."""
 
 import ast
 import copy
@@ -29,7 +29,7 @@ _SCOPES = "pkg.torch.onnx.name_scopes"
 
 
 def to_fp32(network: Network, example: Inputs) -> onnx.ModelProto:
-    """`example` needs two rows or more: with one, the exporter fixes the batch size."""
+    """Exports the network. `example` needs two rows or more: with one, the exporter fixes the batch size."""
     batch = torch.export.Dim("batch")
     with _quietly():
         program = torch.onnx.export(
@@ -54,6 +54,7 @@ def to_fp32(network: Network, example: Inputs) -> onnx.ModelProto:
 
 
 def to_fp16(fp32: onnx.ModelProto) -> onnx.ModelProto:
+    """Converts a graph to half precision. Its inputs and output stay float32."""
     with _quietly():
         # The converter's default clamps weights at 10,000, which would hide an overflow.
         model = OnnxModel(convert_float_to_float16(copy.deepcopy(fp32), keep_io_types=True, max_finite_val=65_504.0))
@@ -62,7 +63,7 @@ def to_fp16(fp32: onnx.ModelProto) -> onnx.ModelProto:
 
 
 def to_int8(fp32: onnx.ModelProto, network: Network, calibration: Inputs) -> onnx.ModelProto:
-    """Never dynamic quantisation, which would let one row's range move its batch-mates."""
+    """Quantises a graph. Dynamic quantisation is never used, since it lets one row's range affect the others."""
     if network.quantisation == "weights":
         return _quantise_weights(fp32)
     return _quantise_statically(fp32, network.quantised_modules, calibration)
@@ -102,7 +103,7 @@ def _quantise_statically(fp32: onnx.ModelProto, modules: tuple[str, ...], calibr
 
 
 def serialise(model: onnx.ModelProto) -> bytes:
-    """Without the exporter's annotations, which hold paths of the machine that trained."""
+    """Returns a graph's bytes, without the exporter's annotations, which hold paths of the machine that trained."""
     model = copy.deepcopy(model)
     graph = model.graph
     for part in (graph, *graph.node, *graph.input, *graph.output, *graph.value_info, *graph.initializer):
@@ -112,6 +113,7 @@ def serialise(model: onnx.ModelProto) -> bytes:
 
 
 def feeds(model: onnx.ModelProto, inputs: Inputs) -> dict[str, Floats32]:
+    """Returns the inputs that the graph reads, by name."""
     return {node.name: getattr(inputs, node.name) for node in model.graph.input}
 
 

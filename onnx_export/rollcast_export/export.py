@@ -30,6 +30,11 @@ class _Converted(NamedTuple):
 
 
 def export(checkpoint: Checkpoint, folder: Path) -> Manifest:
+    """Converts a checkpoint to ONNX, checks each graph against PyTorch, and publishes those that pass to the folder.
+
+    Returns the new manifest. If the FP32 graph does not match, `RollcastError` is raised and nothing is written. For a
+    folder that a user named, call `require_bundle_folder` first.
+    """
     spec, trained = checkpoint.spec, checkpoint.trained
     models, parities, probes = _convert(trained, spec) if trained else _Converted({}, {}, b"")
     version = checksum(spec.model_dump_json().encode() + b"".join(models.values()))[:12]

@@ -29,10 +29,12 @@ _TIMING_SECONDS = 2.0
 
 
 class NotFiniteError(Exception):
-    """In service the baseline would answer such a window, and hide the fault."""
+    """A forecast held NaN or infinity. In service the baseline would answer such a window, and hide the fault."""
 
 
 class ParityCheck:
+    """Compares graphs with the `reference` network, on real and on extreme series."""
+
     def __init__(self, spec: ModelSpec, reference: Predictor, sample: WindowSample) -> None:
         self._spec, self._sample = spec, sample
         self._case_sets = ParityCases.real(sample, spec), ParityCases.extreme(sample, spec)
@@ -51,6 +53,7 @@ class ParityCheck:
         return Windows(Frames.from_series([series[row] for row in rows], self._spec), self._spec).inputs
 
     def check(self, graphs: Mapping[Precision, Predictor]) -> dict[Precision, Parity]:
+        """Returns how far each graph is from the reference, and why it fails if it does. FP32 must come first."""
         parities, errors = {}, {}
         for precision, graph in graphs.items():
             try:
@@ -66,7 +69,10 @@ class ParityCheck:
         return parities
 
     def check_true_half(self, model: onnx.ModelProto) -> str | None:
-        """ONNX Runtime's CPU provider computes FP16 graphs in float32, which hides an overflow."""
+        """Runs an FP16 graph in real half precision, and returns a reason if it overflows.
+
+        ONNX Runtime's CPU provider computes such a graph in float32, which hides an overflow.
+        """
         real, extreme = (cases.series for cases in self._case_sets)
         frames = Frames.from_series([*real[:: len(real) // 8 + 1], *extreme[::3]], self._spec)
         inputs = Windows(frames, self._spec).inputs

@@ -21,7 +21,7 @@ _REMEDY = "name amazon/chronos-bolt-small or amazon/chronos-bolt-tiny, or a fold
 
 
 def load_pretrained(source: str, sample: SeriesTable) -> Checkpoint:
-    """`source` is a hub name or a folder. Export calibrates and checks on windows of `sample`."""
+    """Loads Chronos-Bolt from a hub name or a folder. Export calibrates and checks on windows of `sample`."""
     model = _load(source)
     spec = ModelSpec(
         step=sample.step,

@@ -17,6 +17,8 @@ _MASKED = -1e4
 
 
 class Bolt(Network):
+    """Wraps a pretrained Chronos-Bolt, so that it takes Rollcast's inputs and gives Rollcast's quantiles."""
+
     # T5's activations have outliers that one range for all rows cannot hold.
     quantisation = "weights"
     ages: Tensor

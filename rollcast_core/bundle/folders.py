@@ -41,10 +41,12 @@ def read_record(path: Path, model: type[RecordT], newest_format: int, kind: str,
 
 
 def checksum(content: bytes) -> str:
+    """Returns the SHA-256 of the content, in hexadecimal."""
     return hashlib.sha256(content).hexdigest()
 
 
 def read_intact(folder: Path, checksums: dict[str, str], remedy: str) -> dict[str, bytes]:
+    """Returns the listed files by name, or raises `RollcastError` with the `remedy` if one is missing or damaged."""
     files = {}
     for name, expected in checksums.items():
         path = folder / Path(name).name
@@ -55,7 +57,9 @@ def read_intact(folder: Path, checksums: dict[str, str], remedy: str) -> dict[st
 
 
 def write_atomically(path: Path, content: bytes) -> None:
-    """A reader, or a crash, finds either the old file or the whole new one. On return the new one is on the disk.
+    """Writes a file so that a reader, or a crash, finds either the old one or the whole new one.
+
+    When the call returns, the new file is on the disk.
 
     Missing folders are made, and a file that is replaced keeps its permissions.
     """

@@ -21,11 +21,13 @@ log = logging.getLogger(__name__)
 
 
 class UnusableGraphError(RollcastError):
-    """Another precision of the same bundle may still serve."""
+    """One graph cannot be used. Another precision of the same bundle may still serve."""
 
 
 @dataclass(frozen=True)
 class Bundle:
+    """An exported model that has been opened and is ready to forecast."""
+
     name: str
     manifest: Manifest
     forecaster: ModelForecaster
@@ -34,7 +36,10 @@ class Bundle:
     """None where the baseline stands in for a model."""
 
     def under(self, options: SeriesOptions) -> ModelForecaster:
-        """The model with a route's or a command's options, where it has a step of its own."""
+        """Returns the model's forecaster with a route's or a command's options applied.
+
+        This is for a model with a step of its own. It raises `RollcastError` for another step, or too long a horizon.
+        """
         spec = self.forecaster.spec
         if options.step and Step.parse(options.step) != spec.step:
             raise RollcastError(f"model {self.name} has steps of {spec.step}, not {options.step}: leave step out")
@@ -49,13 +54,18 @@ class Bundle:
         return ModelForecaster(spec.replacing(**changes), self.forecaster.network, reach)
 
     def zone_in(self, zone: str | None) -> str | None:
-        """A model trained on times that had no zone learned a wall clock, and `zone` says whose."""
+        """Returns the zone that the model was trained in or, if its training times had none, the given one."""
         return self.manifest.file_options.timezone or zone
 
 
 def open_bundle(
     folder: Path, device: Device | Literal["auto"] = "auto", precision: Precision | Literal["auto"] = "auto"
 ) -> Bundle:
+    """Opens a bundle's folder, after checking its files and the graph's output on the stored probe windows.
+
+    `auto` prefers a GPU and a reduced precision, and falls back to the CPU and to FP32. `RollcastError` is raised if
+    the bundle is damaged, or no graph can be used on this machine.
+    """
     manifest = read_manifest(folder)
     name = folder.resolve().name
     files = read_intact(folder, manifest.checksums, "copy the whole bundle again, or export it again")

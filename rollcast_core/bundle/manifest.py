@@ -34,6 +34,8 @@ class Parity(Record):
 
 
 class Manifest(Record):
+    """The content of a bundle's `manifest.json`."""
+
     format: int = BUNDLE_FORMAT
     version: str = Field(pattern=r"^[0-9a-f]{6,64}$")
     network: str
@@ -46,13 +48,18 @@ class Manifest(Record):
 
 
 def read_manifest(folder: Path, name: str = MANIFEST_FILE) -> Manifest:
+    """Reads a bundle's manifest, or raises `RollcastError` if it is missing, damaged or of a newer format."""
     return read_record(folder / name, Manifest, BUNDLE_FORMAT, "bundle", "make one with `rollcast export`")
 
 
 def graph_file(version: str, precision: Precision) -> str:
-    """Files carry the version, so that replacing the manifest switches the whole bundle at once."""
+    """Returns a graph's file name.
+
+    It holds the version, so replacing the manifest switches the whole bundle at once.
+    """
     return f"{version}.{precision}.onnx"
 
 
 def probes_file(version: str) -> str:
+    """Returns the name of the file of sample inputs and outputs that a graph is checked on when it is opened."""
     return f"{version}.probes.npz"

@@ -17,7 +17,10 @@ def require_bundle_folder(folder: Path) -> None:
 
 
 def publish(manifest: Manifest, files: dict[str, bytes], folder: Path) -> None:
-    """The manifest goes last: until it is replaced, readers find the earlier version whole."""
+    """Writes a new version into a bundle's folder, keeps the current one for a rollback, and deletes the one before.
+
+    The manifest goes last: until it is replaced, readers find the earlier version whole.
+    """
     current, previous = _intact(folder, MANIFEST_FILE), _intact(folder, PREVIOUS_FILE)
     for name, content in files.items():
         write_atomically(folder / name, content)
@@ -31,7 +34,7 @@ def publish(manifest: Manifest, files: dict[str, bytes], folder: Path) -> None:
 
 
 def roll_back(folder: Path) -> Manifest:
-    """Swaps the two versions, so that a second call undoes the first."""
+    """Swaps the current and the previous version, and returns the one now current. A second call undoes the first."""
     previous = _intact(folder, PREVIOUS_FILE)
     if not previous:
         read_manifest(folder)

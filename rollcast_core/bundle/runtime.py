@@ -39,6 +39,8 @@ PADDED_SIZES = (1, 8, 64, 512)
 
 
 class DeviceUnavailableError(RollcastError):
+    """The device that was asked for cannot be used on this machine."""
+
     def __init__(self, device: Device) -> None:
         needs = ", TensorRT's libraries" if device == "tensorrt" else ""
         super().__init__(
@@ -48,10 +50,12 @@ class DeviceUnavailableError(RollcastError):
 
 
 def is_installed(device: Device) -> bool:
+    """Tells whether ONNX Runtime was built for the device. The hardware may still be absent."""
     return _PROVIDERS[device] in onnxruntime.get_available_providers()
 
 
 def open_graph(model: bytes, device: Device, is_half: bool = False) -> Predictor:
+    """Loads a serialised ONNX graph on the device, or raises `DeviceUnavailableError`."""
     if not is_installed(device):
         raise DeviceUnavailableError(device)
     if device == "cpu":
@@ -66,7 +70,7 @@ def open_graph(model: bytes, device: Device, is_half: bool = False) -> Predictor
 
 @dataclass(frozen=True)
 class PaddedPredictor:
-    """A `Predictor`, made of one for each fixed batch size."""
+    """A `Predictor` that pads each batch to one of a few fixed sizes, as CUDA graphs and TensorRT engines need."""
 
     by_size: Mapping[int, Predictor]
 
@@ -128,7 +132,7 @@ class BoundGraph:
 
 
 def providers(model: bytes, device: Device, size: int, is_half: bool, capture: bool) -> Providers:
-    """In order of preference. What one cannot run falls to the next."""
+    """Returns ONNX Runtime's providers in order of preference. What one cannot run falls to the next."""
     chosen: Providers = [(_PROVIDERS["cpu"], {})]
     if device != "cpu":  # TF32 would break FP32 parity
         cuda = {"use_tf32": "0", "enable_cuda_graph": str(int(capture and device == "cuda"))}

@@ -33,11 +33,11 @@ _FEWEST_STEPS_FOR_SHARES = 12
 
 @dataclass(frozen=True)
 class Baseline:
-    """A `Predictor`."""
+    """The baseline as a `Predictor`, which takes the same inputs as a network and gives the same output."""
 
     spec: ModelSpec
     kinds: Sequence[SeriesKind] = ()
-    """Of each row of the inputs that it will be given."""
+    """The kind of each row of the inputs that it will be given."""
 
     def __call__(self, inputs: Inputs) -> Floats32:
         spec = self.spec

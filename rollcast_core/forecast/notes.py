@@ -18,6 +18,7 @@ _NAMES_SHOWN = 10
 
 
 def history_notes(batch: Sequence[Series], frames: Frames, windows: Windows, spec: ModelSpec) -> RowNotes:
+    """Yields a row and a note for each thing that was odd in a history, such as wild readings or a long silence."""
     for row, notes in frames.notes.items():
         yield from ((row, note) for note in notes)
     for row in sorted(set(windows.set_aside.nonzero()[0].tolist())):
@@ -45,6 +46,7 @@ def _silence_notes(batch: Sequence[Series], frames: Frames, windows: Windows, sp
 
 
 def closed_note(steps: int) -> str:
+    """Returns the note for a forecast that leaves out the steps at which its series is closed."""
     return (
         f"left out {steps} of the steps ahead, at whose time of the day or week the series never has a reading: "
         "--kind amount gives them as zeros"
@@ -52,6 +54,7 @@ def closed_note(steps: int) -> str:
 
 
 def feature_notes(batch: Sequence[Series], frames: Frames, spec: ModelSpec) -> RowNotes:
+    """Yields a row and a note for each feature that is unknown, missing or unusable."""
     for row, series in enumerate(batch):
         if series.features and (unknown := series.features.keys() - spec.feature_names):
             reads = ", ".join(map(repr, spec.feature_names)) or "none"

@@ -16,6 +16,8 @@ NOT_FINITE = "the model's output was not finite"
 
 
 class Prediction(NamedTuple):
+    """The quantiles of a batch, with the windows that they were made from."""
+
     quantiles: Floats
     """[B, targets, Q, leads], in the user's units."""
     windows: Windows
@@ -24,6 +26,7 @@ class Prediction(NamedTuple):
 
 
 def predict(frames: Frames, spec: ModelSpec, network: Predictor | None) -> Prediction:
+    """Forecasts a batch of frames. The baseline answers the rows that the network cannot, or all if there is none."""
     if network is None:
         windows = Windows(frames, spec.baseline)
         quantiles = windows.restore(Baseline(spec.baseline, windows.kinds)(windows.inputs))
@@ -42,6 +45,7 @@ def predict(frames: Frames, spec: ModelSpec, network: Predictor | None) -> Predi
 
 
 def too_little_history(spec: ModelSpec, readings: int) -> str:
+    """Returns the note that says how many more readings the model needs."""
     return (
         f"too little history: the model needs {spec.min_history} steps of {spec.step} "
         f"and has {readings}, so {spec.min_history - readings} more are needed"

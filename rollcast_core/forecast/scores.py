@@ -18,12 +18,12 @@ def rmse(actual: Floats, point: Floats) -> float:
 
 
 def mape(actual: Floats, point: Floats) -> float:
-    """In percent, without the zeros."""
+    """Returns the mean absolute percentage error. Actuals of zero are left out."""
     return 100 * _mean(np.abs(actual - point) / np.where(actual == 0, np.nan, np.abs(actual)))
 
 
 def smape(actual: Floats, point: Floats) -> float:
-    """In percent, from 0 to 200."""
+    """Returns the symmetric mean absolute percentage error, from 0 to 200."""
     size = np.abs(actual) + np.abs(point)
     return 200 * _mean(np.abs(actual - point) / np.where(size == 0, 1, size))
 

@@ -16,7 +16,7 @@ BAND = (0.1, 0.9)
 
 
 def table_columns(forecasts: Forecasts, target: int = 0, levels: tuple[float, ...] = BAND) -> dict[str, NDArray[Any]]:
-    """All but the timestamps, each [B, leads]."""
+    """Returns every column of the table but the timestamps, by name. Each is [B, leads]."""
     if forecasts.labels:
         labels, probabilities = zip(*forecasts.labels, strict=True)
         return {"label": np.array(labels)[:, None], "probability": np.array(probabilities)[:, None]}
@@ -36,7 +36,7 @@ def _at_level(quantiles: Floats, level: float) -> Floats:
 
 @dataclass(frozen=True)
 class Period:
-    """The rows that were asked for."""
+    """The rows of a forecast that were asked for, by a horizon or by a start and an end in UTC microseconds."""
 
     horizon: str | None = None
     start: int | None = None
@@ -47,7 +47,7 @@ class Period:
             raise RollcastError("give either horizon, or start and end")
 
     def rows(self, leads: Leads, timestamps: Timeline, closed: Collection[int] = ()) -> list[int]:
-        """Their places among the leads, less those at which the series is closed."""
+        """Returns the positions of those rows among the leads, without the ones at which the series is `closed`."""
         return sorted(set(range(len(timestamps))[self._span(leads, timestamps)]).difference(closed))
 
     def _span(self, leads: Leads, timestamps: Timeline) -> slice:

@@ -19,14 +19,16 @@ _SHORTEST_FLATLINE = 24
 
 
 class Bounds(NamedTuple):
+    """The limits that each window's history puts on its forecast."""
+
     floor: Floats
     ceiling: Floats
     zero_below: Floats
-    """Each is [rows]. What is nearer to zero than the crumb is zero, as a slow seller has no tenth of a sale."""
+    """Each field is [rows]. A forecast nearer to zero than this becomes zero: no shop makes a tenth of a sale."""
 
     @classmethod
     def of(cls, cells: Floats, stats: WindowStats, kinds: Sequence[SeriesKind], spec: ModelSpec) -> Self:
-        """Of filled [rows, context] windows. One that has never been negative has a floor at zero."""
+        """Finds the bounds of filled [rows, context] windows. One that has never been negative has a floor at zero."""
         lowest, highest = stats.lowest, stats.highest
         floor, ceiling = np.where(lowest < 0, -np.inf, 0.0), np.full(len(cells), np.inf)
         if spec.lowest is not None:  # which takes its place, for the first target
@@ -44,7 +46,7 @@ class Bounds(NamedTuple):
                 ceiling[row] = highest[row]
 
         zero_below = np.zeros(len(cells))
-        # A counter's increments and a state's steps stand for means, which may well be crumbs.
+        # A counter's increments and a state's steps stand for means, which may well be tiny.
         if rows := [row for row in (lowest == 0).nonzero()[0].tolist() if kinds[row] not in ("counter", "state")]:
             is_zero = cells[rows] == 0
             smallest = np.where(is_zero, highest[rows, None], cells[rows]).min(axis=1)
@@ -52,7 +54,7 @@ class Bounds(NamedTuple):
         return cls(floor, ceiling, zero_below)
 
     def apply(self, quantiles: Floats) -> None:
-        """To [rows, Q, leads], in place."""
+        """Clips [rows, Q, leads] quantiles to the bounds, in place."""
         np.maximum(quantiles, self.floor[:, None, None], out=quantiles)
         for row in (self.ceiling < np.inf).nonzero()[0].tolist():
             np.minimum(quantiles[row], self.ceiling[row], out=quantiles[row])
@@ -90,7 +92,7 @@ class Flatline(NamedTuple):
 def find_flatlines(
     cells: Floats, steps: Ints, kinds: Sequence[SeriesKind], seasons: tuple[int, ...]
 ) -> dict[int, Flatline]:
-    """By row, among the levels."""
+    """Returns the flatlines by row. Only a series of the kind `level` can have one."""
     shortest = max(_SHORTEST_FLATLINE, seasons[0] if seasons and seasons[0] <= cells.shape[1] // 4 else 0)
     flatlines: dict[int, Flatline] = {}
     if cells.shape[1] < 2 * shortest:

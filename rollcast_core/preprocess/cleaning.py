@@ -17,7 +17,10 @@ _NO_ROWS: Ints = np.empty(0, np.int64)
 
 
 class CleanedWindows:
-    """Wild readings are set aside, counters become increments, and gaps are filled. A row is one target of a series."""
+    """A batch of windows with wild readings set aside, counters turned into increments, and gaps filled.
+
+    A row is one target of one series.
+    """
 
     cells: Floats
     """[rows, context], with no NaN."""

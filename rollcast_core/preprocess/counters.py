@@ -53,7 +53,7 @@ def never_fall(cells: Floats) -> Mask:
 
 
 def read_register(cells: Floats, step: Step, *, is_known: bool = False, is_likely: bool = False) -> Register | None:
-    """One series as a counter, or None if it is not `is_known` to be one and does not behave like one.
+    """Reads one series as a counter. Returns None if it is not `is_known` to be one and does not behave like one.
 
     A few rises will do for one that `is_likely`. One that is emptied on a schedule is none: its sawtooth will go on.
     """
@@ -112,7 +112,10 @@ def _end_of_dip(values: Floats, fall: int, rounding: float, large_rise: float, i
 
 
 def to_increments(readings: Floats) -> Floats:
-    """Of [rows, steps] registers. They are NaN at the first step, at a restart, and from a gap's start to its end."""
+    """Returns the rise at each step of [rows, steps] counters.
+
+    It is NaN at the first step, at a restart, and from a gap's start to its end.
+    """
     increments = np.full(readings.shape, np.nan)
     increments[:, 1:] = readings[:, 1:] - readings[:, :-1]
     increments[increments < 0] = np.nan
@@ -147,6 +150,7 @@ def present_readings(readings: Floats, increments: Floats) -> Floats:
 
 
 def future_increments(future: Floats, last_readings: Floats) -> Floats:
+    """Returns the rise at each step of the [rows, leads] readings that follow `last_readings`. A restart is NaN."""
     increments = np.diff(future, axis=1, prepend=last_readings[:, None])
     return np.where(increments < 0, np.nan, increments)
 

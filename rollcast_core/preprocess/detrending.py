@@ -1,7 +1,7 @@
-"""Takes a plain course out of a window, so that it goes on whatever model forecasts the rest.
+"""Removes a clear trend from a window, so that the trend continues whichever model forecasts the rest.
 
-A course is the present slope of a series that moves one way but for jumps, as a disk or a leak does, or the
-sawtooth of one that is emptied on a schedule.
+A trend here is the present slope of a series that moves one way but for jumps, as a filling disk does, or the sawtooth
+of one that is emptied on a schedule.
 """
 
 from dataclasses import dataclass
@@ -24,6 +24,8 @@ _NORMAL_QUANTILES = np.array([NormalDist().inv_cdf(level) for level in LEVELS])
 
 @dataclass(frozen=True)
 class RemovedTrends:
+    """The trends that `detrend` took out of some rows of a batch, continued over the horizon."""
+
     rows: Ints
     ahead: Floats
     """[rows, horizon]: what was taken out, continued."""
@@ -31,7 +33,7 @@ class RemovedTrends:
     """[rows, horizon]: its standard error."""
 
     def add_to(self, quantiles: Floats) -> None:
-        """Puts the courses back into [all rows, Q, leads] ordered quantiles, whose leads end at the horizon."""
+        """Adds the trends back to [all rows, Q, leads] ordered quantiles, whose leads end at the horizon."""
         own, leads = quantiles[self.rows], quantiles.shape[2]
         median = own[:, MEDIAN, None]
         spread = np.hypot(own - median, _NORMAL_QUANTILES[:, None] * self.standard_error[:, None, -leads:])
@@ -39,7 +41,10 @@ class RemovedTrends:
 
 
 def detrend(cells: Floats, stats: WindowStats, steps: Ints, may_trend: Mask, spec: ModelSpec) -> RemovedTrends | None:
-    """Changes filled [rows, context] windows in place. Only the newest `steps` of each are real."""
+    """Removes the trends from filled [rows, context] windows in place, and returns them, or None if there are none.
+
+    Only the newest `steps` of each window are real, and the rest is padding.
+    """
     if spec.context < FEWEST_STEPS:
         return None
     may_trend = may_trend & (steps >= FEWEST_STEPS)

@@ -15,6 +15,11 @@ from rollcast_core.table import LARGEST_NUMBER, NO_POINTS, Points, Series
 
 @dataclass(frozen=True)
 class Frames:
+    """A batch of series on the grid of steps, each cut at the origin of its forecast.
+
+    Nothing is filled or scaled yet.
+    """
+
     origins: Ints
     """[B]: the axis position of the last step of the context."""
     targets: Floats
@@ -22,7 +27,7 @@ class Frames:
     covariates: Floats
     """[B, covariates, context + horizon]"""
     kinds: Sequence[SeriesKind] = ()
-    """[B]: as far as the points tell. Empty if all are the spec's."""
+    """[B]: each series' kind, as far as its points tell. It is empty if all have the spec's kind."""
     marks: Marks | None = None
     """[B, context]: the grid's marks on the first target."""
     notes: Mapping[int, tuple[str, ...]] = field(default_factory=dict)
@@ -30,6 +35,7 @@ class Frames:
 
     @classmethod
     def from_series(cls, batch: Sequence[Series], spec: ModelSpec) -> Self:
+        """Lays each series' newest points on the model's grid. Every series must hold a reading."""
         grid = target_grid(spec)
         origins, leading, kinds, marks, notes = grid.newest_steps(leading_columns(batch, spec), spec.context)
 
@@ -48,7 +54,7 @@ class Frames:
         return cls(origins, targets, covariates, kinds, marks, notes)
 
     def take(self, rows: list[int] | Ints | slice) -> "Frames":
-        """Without the notes."""
+        """Returns some of the rows, without their notes."""
         kinds = [self.kinds[row] for row in np.arange(len(self.kinds))[rows]] if self.kinds else ()
         marks = None if self.marks is None else self.marks[rows]
         return Frames(self.origins[rows], self.targets[rows], self.covariates[rows], kinds, marks)
@@ -66,10 +72,13 @@ def _newest_feature(series: Series, spec: ModelSpec) -> Points:
 
 
 def target_grid(spec: ModelSpec) -> Grid:
-    """A classifier has no target, and the feature that leads it is of no kind but a level."""
+    """Returns the grid for the targets. A classifier has none, and the feature that leads it counts as a level."""
     return Grid(spec.step, spec.zone, spec.aggregate, spec.kind if spec.targets else "level")
 
 
 def covariate_grid(spec: ModelSpec) -> Grid:
-    """Finer covariates are averaged, whatever the target needs: a sum of temperatures depends on their rate."""
+    """Returns the grid for the covariates.
+
+    Finer ones are averaged, since a sum of temperatures depends on their rate.
+    """
     return Grid(spec.step, spec.zone, "mean" if spec.aggregate or spec.kind else None)

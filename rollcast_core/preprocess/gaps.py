@@ -13,7 +13,7 @@ _CYCLE_WITHOUT_SEASON = 4
 
 
 def longest_bridged_gap(context: int) -> int:
-    """A longer gap is a silence: the history starts after it."""
+    """Returns the most steps that are filled in a row. After a longer gap, the history starts afresh."""
     return max(context // 3, CARRIED_STEPS)
 
 

@@ -64,13 +64,15 @@ class GridBatch(NamedTuple):
 
 @dataclass(frozen=True)
 class Grid:
+    """The rules that make one value for each step out of a column's raw points."""
+
     step: Step
     zone: str
     aggregate: Aggregate | None = None
     kind: SeriesKind | None = None
 
     def newest_steps(self, columns: Sequence[Points], length: int) -> GridBatch:
-        """Every column must hold a reading."""
+        """Lays out the newest `length` steps of each column. Every column must hold a reading."""
         axis, cells = self._stack(columns, length)
         origins, kinds = axis[:, -1].copy(), [self._plain_kind] * len(columns)
         marks, notes = None, {}
@@ -106,6 +108,7 @@ class Grid:
         return cells
 
     def have_readings(self, columns: Sequence[Points]) -> list[bool]:
+        """Tells for each column whether it has a value that falls on this grid."""
         skips_days = self.step.unit == "weekdays"
         return [
             (len(points) > 0 and not skips_days and not isnan(points["value"][-1])) or len(self.readings(points)) > 0
@@ -118,7 +121,7 @@ class Grid:
         return points[~unusable] if unusable.any() else points
 
     def snap(self, points: Points, origin: int | None = None, most: int = _MOST_STEPS) -> GridColumn:
-        """One column by the rules of its kind, on its own origin or on another column's.
+        """Lays one column on the grid by the rules of its kind, counting from its own origin or from another column's.
 
         Where silence is filled in, that is done for the `most` newest steps.
         """
@@ -188,6 +191,7 @@ class Grid:
         return is_full & ~may_be_stray
 
     def is_finer(self, axis: Ints) -> bool:
+        """Tells whether most of the newest points are clearly less than a step apart."""
         gaps = np.diff(axis[-_SPACING_POINTS:])
         return 2 * int(np.count_nonzero(gaps < 0.75 * self.step.width)) > len(gaps)
 

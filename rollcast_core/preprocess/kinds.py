@@ -42,12 +42,15 @@ _REPEATED_SHARE = 0.1
 
 
 class DetectedKind(NamedTuple):
+    """The kind that a series' points suggest."""
+
     kind: SeriesKind
     alternative: SeriesKind | None = None
     """Another kind that fits, and would give another forecast."""
 
     @property
     def note(self) -> str | None:
+        """Tells the user about the alternative, if there is one."""
         if not self.alternative:
             return None
         return (
@@ -58,12 +61,15 @@ class DetectedKind(NamedTuple):
 
 
 def plain_kind(aggregate: Aggregate | None) -> SeriesKind:
-    """The kind of a series that has one reading for each step. A level may still turn out to be a counter."""
+    """Returns the kind of a series with one reading for each step. A level may still turn out to be a counter."""
     return "amount" if aggregate == "sum" else "level"
 
 
 def detect_kind(points: Points, aggregate: Aggregate | None) -> DetectedKind:
-    """From the newest points, so that a file and a buffer agree. A sum that was asked for rules three kinds out."""
+    """Tells a series' kind from its newest points, so that a file and a buffer agree.
+
+    If `aggregate` is `sum`, the kind can only be `amount` or `events`.
+    """
     points = points[-DEFAULT_BUFFER:]
     readings = points[~np.isnan(points["value"])]
     values = readings["value"]

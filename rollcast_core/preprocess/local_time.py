@@ -16,6 +16,8 @@ from rollcast_core.time.clock import DAY, clock_changes_within, utc_offsets
 
 @dataclass(frozen=True)
 class ClockShift:
+    """How to move the windows that span a clock change between UTC and the wall clock."""
+
     rows: Ints
     """The windows that span a change."""
     history: Ints
@@ -26,6 +28,7 @@ class ClockShift:
 
     @classmethod
     def find(cls, spec: ModelSpec, origins: Ints) -> Self | None:
+        """Returns the shift for the windows that end at these origins, or None if none spans a change."""
         width = spec.step.width
         if spec.zone == "UTC" or spec.step.unit != "micros":
             return None

@@ -25,7 +25,7 @@ _NO_STEPS: Ints = np.empty(0, np.int64)
 
 
 class Resampled(NamedTuple):
-    """Steps go by their numbers."""
+    """One value for each step. The steps are numbered by a `StepNumbering`."""
 
     steps: Ints
     values: Floats
@@ -37,7 +37,7 @@ class Resampled(NamedTuple):
 
 @dataclass(frozen=True)
 class StepNumbering:
-    """Numbers the steps."""
+    """Gives each step a number, and converts between those numbers and instants."""
 
     step: Step
     zone: str
@@ -46,15 +46,17 @@ class StepNumbering:
 
     @classmethod
     def local(cls, step: Step, zone: str, instant: int) -> "StepNumbering":
-        """One whose steps begin at local midnight, on Monday or in January."""
+        """Returns a numbering whose steps begin at local midnight, on Monday or in January."""
         if step.unit == "micros":
             return cls(step, zone, -int(utc_offsets(np.array([instant]), zone)[0]))
         return cls(step, zone, _FIRST_MONDAY if step.unit == "days" else 0)
 
     def numbers(self, instants: Ints) -> Ints:
+        """Returns the number of the step that each instant falls in."""
         return (self.step.to_axis(instants, self.zone) - self.phase) // self.step.width
 
     def starts(self, numbers: Ints) -> Ints:
+        """Returns the instant at which each of these steps starts."""
         return self.step.from_axis(numbers * self.step.width + self.phase, self.zone)
 
 
@@ -91,7 +93,10 @@ def _known_until(newest: int, numbering: StepNumbering) -> int:
 
 
 def hold_state(points: Points, numbering: StepNumbering, how: Aggregate, most: int, through: int | None) -> Resampled:
-    """Each value holds until the next, and counts by how long that is. `most` and `through` are as for events."""
+    """Resamples a state: each value holds until the next, and is weighted by how long that is.
+
+    `most` and `through` are as for `add_up_events`.
+    """
     times = points["time"]
     first, last = numbering.numbers(times[[0, -1]]).tolist()
     last = last if through is None else max(last, through)
@@ -119,7 +124,10 @@ def hold_state(points: Points, numbering: StepNumbering, how: Aggregate, most: i
 
 
 def downsample(points: Points, numbering: StepNumbering, how: Aggregate, is_counter: bool) -> Resampled:
-    """One value for each step that has points. Those that a regular feed has missed, or not sent yet, are estimated."""
+    """Makes one value for each step that has points.
+
+    Points that a regular feed has missed, or has not sent yet, are estimated.
+    """
     times, step = points["time"], numbering.step
     native = infer_step(times[-DEFAULT_BUFFER:], numbering.zone) or step
     gaps = np.diff(times[-DEFAULT_BUFFER:])
@@ -161,7 +169,7 @@ def downsample(points: Points, numbering: StepNumbering, how: Aggregate, is_coun
 
 
 def with_zeros_when_closed(resampled: Resampled, numbering: StepNumbering, most: int) -> Resampled:
-    """An amount is zero at the times of the day or week at which it never has a point."""
+    """Gives an amount a zero at each time of the day or week at which it never has a point."""
     steps = resampled.steps
     # Bounded by the points, since one stray can make the span vast.
     span = min(int(steps[-1] - steps[0]), most, _MOST_STEPS_PER_POINT * len(steps))

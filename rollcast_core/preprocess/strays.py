@@ -17,7 +17,10 @@ _FEWEST_POINTS = 12
 
 
 def count_strays(readings: Points, has_rhythm: bool) -> int:
-    """How many of the newest readings are strays. Without a rhythm, only the clock can tell."""
+    """Counts the newest readings that are stamped ahead of their feed.
+
+    For a feed with no regular rhythm, only the clock can tell.
+    """
     times, now = readings["time"], clock.now()
     if len(times) < _FEWEST_POINTS or (times[-1] <= now and not has_rhythm):
         return 0
@@ -42,6 +45,7 @@ def count_strays(readings: Points, has_rhythm: bool) -> int:
 
 
 def describe_strays(strays: Points) -> str:
+    """Returns the note that tells the user which points were set aside."""
     first = clock.to_iso(int(strays["time"][0]))
     which = (
         f"the point at {first}, which is" if len(strays) == 1 else f"{len(strays)} points from {first} on, which are"

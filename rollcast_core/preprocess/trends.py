@@ -22,6 +22,8 @@ _SAME_SLOPE = 3.0
 
 
 class TrendFit(NamedTuple):
+    """For each row, whether it has a clear trend, that trend's slope, and what is left without it."""
+
     is_found: Mask
     slope: Floats
     error: Floats
@@ -46,7 +48,7 @@ def moves_one_way(cells: Floats, span: Floats) -> Mask:
 
 
 def fit_trends(series: Floats, context: int, seasons: tuple[int, ...]) -> TrendFit:
-    """A slope that has just set in, or else a steady one, or else the same of the newer half."""
+    """Fits each row with a slope that has just set in, or else a steady one. Failing both, it tries the newer half."""
     last = series[:, -1:]
     series = series - last  # the sums would lose a small slope on a high level
     sums = np.pad(series[:, ::-1].cumsum(axis=1), ((0, 0), (1, 0)))
@@ -121,7 +123,7 @@ def _median(rows: Floats) -> Floats:
 
 
 def padded(rest: Floats, context: int, seasons: tuple[int, ...]) -> Floats:
-    """Repeated to the left, in whole seasons where it holds one."""
+    """Extends each row to `context` steps by repeating it to the left, in whole seasons where it holds one."""
     length = rest.shape[1]
     period = next((length // season * season for season in seasons if season <= length), length)
     return np.concatenate([rest[:, np.arange(length - context, 0) % period], rest], axis=1)

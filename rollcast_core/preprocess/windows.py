@@ -40,7 +40,15 @@ Predictor: TypeAlias = Callable[[Inputs], Floats32]
 
 
 class Windows:
-    """Frames made ready for a network."""
+    """Prepares frames for a network, and turns the network's output back into the user's units.
+
+    The frames are cleaned, detrended, moved to the wall clock and scaled, which gives `inputs`. `restore` undoes that
+    for the forecast.
+
+    Example:
+        windows = Windows(Frames.from_series([series], spec), spec)
+        quantiles = windows.restore(network(windows.inputs))
+    """
 
     def __init__(self, frames: Frames, spec: ModelSpec) -> None:
         self._spec, self._shape = spec, frames.targets.shape[:2]
@@ -85,7 +93,10 @@ class Windows:
         )
 
     def scaled_future(self, future: Floats) -> Floats32:
-        """What the network should have said, given [B, targets, leads] actuals. NaN is not to be learned."""
+        """Scales [B, targets, leads] actuals into what the network should have said.
+
+        NaN marks what is not to be learned.
+        """
         cells = future.reshape(-1, self._leads).copy()
         cells[self._counters] = counters.future_increments(cells[self._counters], self._last_readings)
         if self.trends:
@@ -96,7 +107,7 @@ class Windows:
         return scaled.clip(-1e4, 1e4).astype(np.float32).reshape(future.shape)
 
     def restore(self, output: Floats32) -> Floats:
-        """The forecast in the user's units, [B, targets, Q, leads], its quantiles ordered and bounded."""
+        """Returns the output in the user's units, [B, targets, Q, leads], its quantiles ordered and bounded."""
         output = output[..., : self._leads]  # a zero-shot graph always gives its whole reach
         quantiles = output.reshape(-1, len(LEVELS), self._leads).astype(np.float64)
         _sort_levels(quantiles)

@@ -31,6 +31,7 @@ def calendar_features(wall: Ints, step: Step) -> Floats32:
 
 
 def is_holiday(wall: Ints, region: str) -> Mask:
+    """Tells which wall-clock readings fall on one of the region's public holidays."""
     return holiday_table(region).take(wall // DAY, mode="clip")
 
 

@@ -25,10 +25,12 @@ _MICROSECOND = timedelta(microseconds=1)
 
 
 def now() -> int:
+    """Returns the present instant."""
     return time.time_ns() // 1000
 
 
 def to_micros(moment: datetime) -> int:
+    """Returns the instant of a datetime that has a zone."""
     return (moment - _EPOCH) // _MICROSECOND
 
 
@@ -37,6 +39,7 @@ def to_datetime(instant: int) -> datetime:
 
 
 def to_iso(instant: int) -> str:
+    """Returns an instant as ISO 8601 text in UTC."""
     return to_datetime(instant).isoformat().replace("+00:00", "Z")
 
 
@@ -76,6 +79,7 @@ def find_zone(name: str) -> ZoneInfo:
 
 
 def utc_offsets(instants: Ints, zone: str) -> Ints:
+    """Returns how many microseconds the zone's clocks are ahead of UTC at each instant."""
     if zone == "UTC":
         return np.zeros_like(instants)
     changes, offsets = _clock_changes(zone)
@@ -89,6 +93,7 @@ def clock_changes_within(first: Ints, last: Ints, zone: str) -> Ints:
 
 
 def to_wall(instants: Ints, zone: str) -> Ints:
+    """Returns what the zone's clocks read at each instant."""
     return instants if zone == "UTC" else instants + utc_offsets(instants, zone)
 
 
@@ -101,7 +106,7 @@ def from_wall(wall: Ints, zone: str) -> Ints:
 
 
 def weekday(wall: Ints) -> Ints:
-    """Monday is 0. The epoch was a Thursday."""
+    """Returns the day of the week, with Monday as 0. The epoch was a Thursday."""
     return (wall // DAY + 3) % 7
 
 

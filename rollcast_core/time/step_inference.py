@@ -55,11 +55,12 @@ def is_regular(gaps: Ints, spacing: int) -> bool:
 
 
 def on_time_share(gaps: Ints, spacing: int) -> float:
+    """Returns the share of the gaps that are about one spacing long."""
     return np.count_nonzero(np.abs(gaps - spacing) <= 0.4 * spacing) / len(gaps)
 
 
 def mean_gap(gaps: Ints) -> int:
-    """Without the longest, which may be an outage or lead to a stray."""
+    """Returns the mean of the gaps without the longest, which may be an outage or lead to a stray."""
     return int((gaps.sum() - gaps.max()) // (len(gaps) - 1)) if len(gaps) > 1 else int(gaps[0])
 
 

@@ -46,6 +46,8 @@ _SPELLINGS = {word: meaning for words, meaning in _MEANINGS.items() for word in 
 
 @dataclass(frozen=True)
 class Step:
+    """The time between a series' points, as a count of a unit. Days and months follow the local calendar."""
+
     count: int
     unit: Unit
     split: int = 0
@@ -53,10 +55,12 @@ class Step:
 
     @classmethod
     def lasting(cls, micros: int) -> Self:
+        """Returns the step of so many microseconds. Whole days become calendar days."""
         return cls(micros // DAY, "days") if micros % DAY == 0 else cls(micros, "micros")
 
     @classmethod
     def parse(cls, text: str) -> Self:
+        """Reads a step such as `15min`, `1d` or `1mo`, or raises `RollcastError`."""
         if halves := re.fullmatch(r"([1-9]\d{0,3})halfmonth\+(1[1-9])d", text):
             return cls(int(halves[1]), "halfmonths", int(halves[2]))
         if re.fullmatch(r"[\s\d]*MS?\s*", text):
@@ -118,6 +122,7 @@ class Step:
 
     @property
     def default_horizon(self) -> int:
+        """The steps to forecast if the user names no horizon."""
         if self.unit == "months":
             return max(12 // self.count, 3)
         if self.unit == "micros":
@@ -125,7 +130,7 @@ class Step:
         return 10 if self.unit == "weekdays" else 14 if self.count == 1 else 13
 
     def steps_in(self, span: str) -> int:
-        """A horizon as users write it, `24` or `48h`, in steps."""
+        """Converts a horizon as users write it, `24` or `48h`, into a number of steps."""
         if re.fullmatch(r"\s*-?\d{1,9}\s*", span):
             return int(span)
         length = Step.parse(span)
@@ -138,6 +143,7 @@ class Step:
         return steps
 
     def to_axis(self, instants: Ints, zone: str) -> Ints:
+        """Converts instants into positions on this step's axis."""
         if self.unit == "micros":
             return instants
         wall = to_wall(instants, zone)
@@ -155,6 +161,7 @@ class Step:
         return month * _AXIS_MONTH + within
 
     def from_axis(self, axis: Ints, zone: str) -> Ints:
+        """Converts positions on this step's axis into instants."""
         if self.unit == "micros":
             return axis
         if self.unit == "days":

@@ -27,6 +27,8 @@ class InputTensors(NamedTuple):
 
 @dataclass(frozen=True)
 class Batch:
+    """A network's inputs for some windows, with the targets and their weights in the loss."""
+
     inputs: InputTensors
     future: Tensor
     """[B, targets, leads], scaled; zero where unknown. For a classifier, [B, 1, 1] class numbers."""
@@ -46,12 +48,15 @@ class Batch:
 
 
 class BatchMaker:
+    """Makes batches of one part's windows, on one device."""
+
     def __init__(self, part: Part, device: torch.device) -> None:
         self.part = part
         self._device = device
         self._deviations = _typical_scales(part)
 
     def batch(self, rows: Ints | slice, augment: Callable[[Frames, Floats], None] | None = None) -> Batch:
+        """Returns these rows as a batch. `augment` may alter them in place before they are scaled."""
         panel = self.part.panel
         frames, future = self.part.cut(rows)
         if augment:
@@ -60,12 +65,13 @@ class BatchMaker:
         return Batch.of(Windows(frames, panel.spec), future, deviations, self._device)
 
     def all(self, size: int = 1024) -> list[Batch]:
+        """Returns the whole part, in batches of this size."""
         return [self.batch(slice(first, first + size)) for first in range(0, len(self.part), size)]
 
 
 @dataclass(frozen=True)
 class TorchPredictor:
-    """A `Predictor`."""
+    """A PyTorch network as a `Predictor`, which takes and gives numpy arrays."""
 
     network: nn.Module
 

@@ -35,7 +35,11 @@ class _Piece:
 
 @dataclass(frozen=True)
 class Panel:
-    """Readings of the first target, or labels, are numbered in series order, then time order. Each can be an origin."""
+    """All series of a table on one grid, laid end to end in one array.
+
+    The readings of the first target, or the labels, are numbered by series and then by time. Each can be the origin of
+    a window.
+    """
 
     spec: ModelSpec
     series_ids: list[str]
@@ -56,6 +60,7 @@ class Panel:
 
     @classmethod
     def build(cls, table: SeriesTable, spec: ModelSpec) -> Self:
+        """Lays the table on the spec's grid. Raises `RollcastError` if it is too large, or no reading fits."""
         pieces: list[_Piece] = []
         columns, kinds, slower, set_aside = 1 + len(spec.feature_names), [], {}, 0
         room = MAX_CELLS // columns
@@ -91,6 +96,7 @@ class Panel:
 
     @property
     def note(self) -> str | None:
+        """Tells the user what was left out of training, if anything was."""
         notes = []
         if self.set_aside:
             notes.append(f"wild readings are neither learned nor scored, and there are {self.set_aside:,}")
@@ -185,6 +191,7 @@ def _is_wild(on_grid: GridColumn, spec: ModelSpec) -> Mask:
 
 
 def label_text(number: float) -> str:
+    """Returns the name of a class whose label is a number."""
     return f"{number + 0:.15g}"
 
 

@@ -29,7 +29,7 @@ _SCALER_WINDOWS = 4096
 
 
 def plan(table: SeriesTable, options: FileOptions, config: TrainConfig) -> ModelSpec:
-    """The spec before anything is fitted."""
+    """Returns the model's spec before any scale is fitted, or raises `RollcastError` if the data is too short."""
     step = resolve_step(table, options)
     fullest = heapq.nlargest(_SERIES_MEASURED, table.series.values(), key=lambda series: len(series.target))
     longest = max(_steps_of_history(series, step, options) for series in fullest)
@@ -62,7 +62,7 @@ def plan(table: SeriesTable, options: FileOptions, config: TrainConfig) -> Model
 
 
 def fitted(parts: Parts, table: SeriesTable, features: FeatureConfig) -> Parts:
-    """The same parts, under a spec whose scales and categories come from the training period alone."""
+    """Returns the same parts, under a spec whose scales and categories come from the training period alone."""
     panel = parts.train.panel
     spec = panel.spec.replacing(
         covariates=_fit_covariates(parts.train, table), fitted_scales=_fit_scales(parts.train, features)
@@ -72,7 +72,7 @@ def fitted(parts: Parts, table: SeriesTable, features: FeatureConfig) -> Parts:
 
 
 def baseline_alone(spec: ModelSpec) -> ModelSpec:
-    """The baseline on the same task, with all the history that it reads where there is no model."""
+    """Returns the baseline's spec for the same task, with all the history that it reads where there is no model."""
     return spec.baseline.replacing(
         context=DEFAULT_BUFFER, last_step_only=spec.last_step_only, points_per_step=spec.points_per_step
     )

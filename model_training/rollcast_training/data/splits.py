@@ -34,6 +34,7 @@ class Part:
         return len(self.origins)
 
     def cut(self, rows: Ints | slice) -> tuple[Frames, Floats]:
+        """Returns the frames of these windows, and what followed them. Anything past the period's end is NaN."""
         frames, future = self.panel.cut(self.origins[rows])
         spec = self.panel.spec
         beyond = frames.origins[:, None] + np.arange(spec.first_lead, spec.horizon + 1) * spec.step.width > self.end
@@ -43,7 +44,7 @@ class Part:
         return (self.cut(slice(first, first + size)) for first in range(0, len(self), size))
 
     def for_the_network(self) -> "Part":
-        """Without the series that come too slowly for the step, which the network never serves."""
+        """Leaves out the series that come too slowly for the step, which the network never serves."""
         is_slower = np.isin(self.panel.series[self.origins], list(self.panel.slower))
         return Part(self.panel, self.origins[~is_slower], self.end)
 
@@ -52,13 +53,13 @@ class Part:
         return self.panel.deviations(self.end)[self.panel.series[self.origins]]
 
     def thinned(self, most: int) -> "Part":
-        """Fewer still where each has many values ahead, so that the work does not grow with the horizon."""
+        """Draws at most `most` windows, and fewer for a long horizon, so that the work does not grow with it."""
         spec = self.panel.spec
         values_ahead = (spec.horizon + 1 - spec.first_lead) * self.panel.outputs
         return self.drawn(min(most, max(most * _USUAL_VALUES_AHEAD // values_ahead, _FEWEST_WINDOWS)))
 
     def drawn(self, most: int) -> "Part":
-        """At most this many windows, at random: an even stride could fall on one hour of the day."""
+        """Draws at most `most` windows at random. An even stride could fall on one hour of the day."""
         if len(self) <= most:
             return self
         rows = np.sort(np.random.default_rng(0).choice(len(self), most, replace=False))
@@ -66,6 +67,8 @@ class Part:
 
 
 class Parts(NamedTuple):
+    """The training, validation and test parts, in time order."""
+
     train: Part
     validation: Part
     test: Part
@@ -82,6 +85,7 @@ def split(panel: Panel, config: SplitConfig) -> Parts:
 
 
 def split_every_series(panel: Panel, config: SplitConfig) -> Parts:
+    """Splits like `split`, but keeps the series that the network never serves."""
     axis = panel.axis
     train_end, validation_end = _cuts(panel, config)
     train = period(panel, int(axis.min()) - 1, train_end)
@@ -111,11 +115,12 @@ def period(panel: Panel, start: int, end: int) -> Part:
 
 
 def whole(panel: Panel) -> Part:
+    """Returns all of the panel's windows as one part."""
     return period(panel, int(panel.axis.min()) - 1, int(panel.axis.max()))
 
 
 def just_before(moment: datetime, spec: ModelSpec) -> int:
-    """An axis position. A moment with no offset is local time."""
+    """Returns the axis position just before a moment. A moment with no offset is in the model's zone."""
     instant = to_micros(moment if moment.tzinfo else moment.replace(tzinfo=find_zone(spec.zone)))
     return int(spec.step.to_axis(np.array([instant]), spec.zone)[0]) - 1
 

@@ -20,6 +20,8 @@ _BATCH_SIZE = 128
 
 @dataclass(frozen=True)
 class Backtest:
+    """The forecasts for every window of a part, beside what happened."""
+
     part: Part
     actual: Floats
     """[B, outputs, leads]"""
@@ -32,6 +34,10 @@ class Backtest:
 
     @classmethod
     def of(cls, part: Part, network: Predictor | None, hidden_share: float = 0) -> Self:
+        """Forecasts the part with the network, or with the baseline for None.
+
+        `hidden_share` of the inputs are blanked.
+        """
         spec, rng = part.panel.spec, np.random.default_rng(0)
         batches = []
         for frames, future in part.batches(_BATCH_SIZE):
@@ -59,6 +65,7 @@ class Backtest:
 
     @property
     def series(self) -> Ints:
+        """The number of each window's series."""
         return self.part.panel.series[self.part.origins]
 
     def wall_times(self) -> Ints:
@@ -69,14 +76,17 @@ class Backtest:
         return to_wall(spec.step.from_axis(axis, spec.zone), spec.zone)
 
     def of_target(self, index: int) -> Self:
+        """Returns the backtest of one of the targets alone."""
         arrays = {name: getattr(self, name)[:, index : index + 1] for name in ("actual", "output", "naive", "last")}
         return replace(self, **arrays)
 
     def error(self) -> float:
+        """Returns the `unitless_error`, by which models are compared."""
         return unitless_error(self.actual, self.output, self.part.deviations())
 
 
 def predict_frames(frames: Frames, spec: ModelSpec, network: Predictor | None) -> Floats:
+    """Returns a forecaster's quantiles, [B, targets, Q, leads], or a classifier's probabilities, [B, classes]."""
     if spec.classes:
         assert network, "no baseline stands in for a classifier"
         return network(Windows(frames, spec).inputs).astype(np.float64)

@@ -20,6 +20,8 @@ Score = Annotated[float | None, AfterValidator(lambda score: None if score is No
 
 
 class PointErrors(Record):
+    """The errors of a point forecast: the model's median, or seasonal naive."""
+
     mae: Score
     mse: Score
     rmse: Score
@@ -34,11 +36,15 @@ class PointErrors(Record):
 
 
 class Mae(Record):
+    """The mean absolute error of the model and of seasonal naive, on the same steps."""
+
     model: float
     seasonal_naive: float
 
 
 class Scores(PointErrors):
+    """All scores of a forecaster on one part, as `metrics.json` holds them."""
+
     windows: int
     pinball: Score
     coverage: Score
@@ -57,6 +63,8 @@ class Scores(PointErrors):
 
 
 class ClassScores(Record):
+    """All scores of a classifier on one part, as `metrics.json` holds them."""
+
     windows: int
     accuracy: float
     macro_f1: float
@@ -69,12 +77,15 @@ class ClassScores(Record):
 
 
 def evaluate(part: Part, network: Predictor | None, most: int = 8192) -> Scores | ClassScores | None:
-    """None if the part has no window."""
+    """Backtests and scores at most `most` of the part's windows. Returns None if it has none."""
     return score(Backtest.of(part.thinned(most), network), part.end) if len(part) else None
 
 
 def score(backtest: Backtest, scale_end: int, hidden: Backtest | None = None) -> Scores | ClassScores:
-    """MASE is scaled by the readings up to `scale_end`. `hidden` is the same backtest with inputs hidden."""
+    """Scores a backtest.
+
+    MASE is scaled by the readings up to `scale_end`. `hidden` is the same backtest with inputs hidden.
+    """
     spec = backtest.spec
     if spec.classes:
         return _score_classes(backtest, hidden)

@@ -20,24 +20,31 @@ MIN_COMPARED_WINDOWS = 24
 
 @dataclass(frozen=True)
 class FinetuneResult:
+    """The fine-tuned candidate, and how it and the models that it could replace did on the newest data."""
+
     checkpoint: Checkpoint
     """The candidate."""
     references: dict[str, Backtest]
+    """The backtests of the `current` run and, if there is one, of the `published` model."""
     candidate: Backtest
 
     @property
     def gain(self) -> float:
-        """The share by which the candidate's error is lower than the best rival's."""
+        """The share by which the candidate's error is lower than that of the best reference."""
         error = min(reference.error() for reference in self.references.values())
         return 1 - self.candidate.error() / error if error else 0.0
 
     @property
     def is_better(self) -> bool:
+        """Whether the gain reaches `finetune.min_gain`."""
         return self.gain >= self.checkpoint.config.finetune.min_gain
 
 
 def finetune(checkpoint: Checkpoint, table: SeriesTable, published: Predictor | None = None) -> FinetuneResult:
-    """`published` is the model in service. After a rollback, or an update kept elsewhere, it is not the run's."""
+    """Fine-tunes a copy of the checkpoint on the table, and backtests both on the table's newest windows.
+
+    `published` is the model in service. After a rollback, or an update kept elsewhere, it is not the run's.
+    """
     current, recipe = checkpoint.trained, checkpoint.config.finetune
     if current is None:
         raise RollcastError("this run is the baseline, which has no weights to update: use `rollcast train`")

@@ -21,6 +21,8 @@ RESUME_FILE_NAME = r"\.?[0-9a-f]{16}\.(safetensors|trials\.json)(\.\d+)?"
 
 
 class Validation(Record):
+    """The losses at one point of a training run."""
+
     step: int
     done: float
     """The share of the schedule."""
@@ -32,6 +34,8 @@ class Validation(Record):
 
 
 class History(Record):
+    """The validations of a training run so far, and why it ended, once it has."""
+
     validations: tuple[Validation, ...] = ()
     """The first is taken before any step."""
     ending: StopReason | None = None
@@ -41,7 +45,7 @@ class History(Record):
         return min(self.validations, key=lambda validation: validation.loss)
 
     def stale(self, watch_direction: bool) -> int:
-        """Validations since the last new best."""
+        """Counts the validations since the last new best."""
         bests = [self.best]
         if watch_direction:
             bests.append(max(self.validations, key=lambda validation: validation.direction or -math.inf))
@@ -50,9 +54,11 @@ class History(Record):
 
 @dataclass(frozen=True)
 class ResumePoint:
+    """The files from which an interrupted run continues."""
+
     folder: Path
     fingerprint: str
-    """Of the data and the settings. Another run's bookmark is never picked up."""
+    """A hash of the data and the settings, so that another run's files are never picked up."""
 
     def file(self, suffix: str) -> Path:
         return self.folder / f"{self.fingerprint}.{suffix}"
@@ -62,6 +68,7 @@ class ResumePoint:
         write_atomically(self.file("safetensors"), content)
 
     def load(self) -> tuple[History, dict[str, Tensor]] | None:
+        """Returns the saved history and tensors, or None if there are none or they are damaged."""
         if not (path := self.file("safetensors")).exists():
             return None
         try:

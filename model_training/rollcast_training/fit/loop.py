@@ -1,4 +1,4 @@
-"""The one training loop."""
+"""The training loop that training, tuning and fine-tuning share, with its learning-rate schedule."""
 
 import copy
 import logging
@@ -64,7 +64,7 @@ def fit(
 
 
 def learning_rate(config: TrainConfig, done: float, one_step: float) -> float:
-    """`done` and `one_step` are shares of the whole run."""
+    """Returns the scheduled learning rate. `done` and `one_step` are shares of the whole run."""
     fit = config.fit
     decay = {
         "cosine": (1 + math.cos(math.pi * done)) / 2,
@@ -81,7 +81,7 @@ def learning_rate(config: TrainConfig, done: float, one_step: float) -> float:
 
 
 def progress_bar(name: str, measure: str, done: float, total: float, *, quiet: bool = False) -> "tqdm[Never]":
-    """On stderr. Where that is a log and no terminal, it is redrawn seldom."""
+    """Returns a progress bar on stderr. If that is a log and not a terminal, the bar is seldom redrawn."""
     layout = f"{name} {{percentage:3.0f}}%|{{bar}}| {measure}{{postfix}}"
     interval = 0.5 if sys.stderr.isatty() else 10
     return tqdm(total=total, initial=done, bar_format=layout, mininterval=interval, miniters=0, disable=quiet)

@@ -11,6 +11,7 @@ _KEY_STEPS = (1, 6, 12, 24)
 
 
 def loss(output: Tensor, batch: Batch, config: FitConfig) -> Tensor:
+    """Returns the batch's loss, by the function that `config.loss` names."""
     match config.loss:
         case "pinball":
             return pinball(output, batch)
@@ -28,6 +29,7 @@ def loss(output: Tensor, batch: Batch, config: FitConfig) -> Tensor:
 
 
 def pinball(quantiles: Tensor, batch: Batch) -> Tensor:
+    """Returns the weighted quantile loss, averaged over all levels."""
     levels = quantiles.new_tensor(LEVELS)[:, None]
     errors = batch.future[:, :, None] - quantiles
     return ((levels * errors).maximum((levels - 1) * errors).mean(2) * batch.weights).mean()

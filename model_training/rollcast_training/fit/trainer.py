@@ -40,7 +40,10 @@ class Trainer:
         self._mixed = has_bfloat16 if config.mixed_precision is None else config.mixed_precision
 
     def train_step(self, rate: float, average_share: float, rng: np.random.Generator) -> float:
-        """Returns the batch's loss, or NaN for a step that was not finite, and so not applied."""
+        """Takes one gradient step on a random batch, and moves the averaged weights by `average_share`.
+
+        Returns the batch's loss, or NaN for a step that was not finite, and so was not applied.
+        """
         rows = rng.integers(len(self._batches.part), size=self.config.batch_size)
         batch = self._with_noise(self._batches.batch(rows, partial(self._augment, rng=rng)))
         self._optimiser.zero_grad()
@@ -59,9 +62,11 @@ class Trainer:
         return batch_loss.item()
 
     def clip_norm(self) -> float:
+        """Returns the norm that the next gradient is clipped to."""
         return 1.5 * fmean(self.norms) if self.config.clipping == "adaptive" and self.norms else self.config.clip_norm
 
     def state(self) -> dict[str, Tensor]:
+        """Returns every tensor that `restore` needs to continue training."""
         moments = self._optimiser.state_dict()["state"]
         return (
             self.network.state_dict(prefix="network.")
@@ -97,4 +102,5 @@ class Trainer:
 
 
 def with_prefix_removed(prefix: str, state: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Returns the tensors whose names start with the prefix, under the rest of their names."""
     return {name.removeprefix(prefix): value for name, value in state.items() if name.startswith(prefix)}

@@ -35,13 +35,15 @@ _NEAR_TIE = 0.01
 
 @dataclass(frozen=True)
 class TrainingResult:
+    """What `train` returns: the checkpoint, the data's parts and the history. Scores are computed on first use."""
+
     checkpoint: Checkpoint
     parts: Parts
     history: History
 
     @cached_property
     def backtests(self) -> dict[str, Backtest]:
-        """By the name of the part."""
+        """A backtest of each part that has windows, by the part's name."""
         most = self.checkpoint.config.report.windows
         every = split_every_series(self.parts.train.panel, self.checkpoint.config.split)
         parts = {name: part.thinned(most) for name, part in every._asdict().items() if len(part)}
@@ -49,6 +51,7 @@ class TrainingResult:
 
     @cached_property
     def scores(self) -> dict[str, Scores | ClassScores]:
+        """The scores of each backtest, by the part's name."""
         return {
             name: score(backtest, self.parts.train.end, Backtest.of(backtest.part, self.predictor, HIDDEN_SHARE))
             for name, backtest in self.backtests.items()
@@ -56,11 +59,23 @@ class TrainingResult:
 
     @property
     def predictor(self) -> TorchPredictor | None:
+        """The trained network, or None if the run is the baseline."""
         return TorchPredictor(self.checkpoint.trained.network) if self.checkpoint.trained else None
 
 
 def train(table: SeriesTable, options: FileOptions, config: TrainConfig, scratch: Path | None = None) -> TrainingResult:
-    """With a `scratch` folder, the same call goes on from where an interrupted one stopped."""
+    """Trains a model on a table. If the data is too short for a network, the result is the baseline.
+
+    Args:
+        table: The series, as `read_file` gives them.
+        options: How the file was read. They name the targets and features, and are stored with the model.
+        config: The settings. Whatever is not set comes from the model's preset.
+        scratch: A folder to save progress in. With it, the same call continues where an interrupted one stopped.
+
+    Raises:
+        RollcastError: The settings do not fit the data or each other, or there is too little data even for the
+            baseline.
+    """
     config = resolve(config)
     parts = prepare(table, options, config)
     if note := parts.train.panel.note:
@@ -107,7 +122,7 @@ def _train(parts: Parts, options: FileOptions, config: TrainConfig, scratch: Pat
 
 
 def resolve(config: TrainConfig) -> TrainConfig:
-    """The settings over their model's preset, checked against the task."""
+    """Completes the settings from their model's preset, and checks them against the task."""
     network_type, classifies = find_network(config.model, config.task), config.task == "classify"
     if "loss" in config.fit.model_fields_set and classifies != (config.fit.loss == "cross-entropy"):
         raise RollcastError(f"the loss {config.fit.loss} does not fit the task {config.task}: leave fit.loss out")
@@ -122,6 +137,7 @@ def resolve(config: TrainConfig) -> TrainConfig:
 
 
 def prepare(table: SeriesTable, options: FileOptions, config: TrainConfig) -> Parts:
+    """Plans the model's spec, splits the table by time, and fits the scales on the training part."""
     past_calendar = find_network(config.model, config.task).is_configurable
     spec = plan(table, options, config).replacing(past_calendar=past_calendar)
     parts = split(Panel.build(table, spec), config.split)
@@ -129,6 +145,7 @@ def prepare(table: SeriesTable, options: FileOptions, config: TrainConfig) -> Pa
 
 
 def find_shortfall(parts: Parts) -> str | None:
+    """Returns a message if the parts have too few windows to train a network, and otherwise None."""
     if len(parts.train) >= MIN_TRAIN_WINDOWS and len(parts.validation):
         return None
     spec = parts.train.panel.spec
@@ -140,6 +157,7 @@ def find_shortfall(parts: Parts) -> str | None:
 
 
 def new_network(parts: Parts, config: TrainConfig) -> Network:
+    """Builds the seeded network on its device, and initialises it from the data."""
     device = find_device(config)
     torch.manual_seed(config.seed)
     network = find_network(config.model, config.task)(parts.train.panel.spec, config).to(device)
@@ -150,12 +168,14 @@ def new_network(parts: Parts, config: TrainConfig) -> Network:
 
 
 def resume_point_for(scratch: Path, parts: Parts, config: TrainConfig) -> ResumePoint:
+    """Returns the resume point in `scratch` that belongs to this data and these settings."""
     panel = parts.train.panel
     settings = (panel.spec.model_dump_json() + config.model_dump_json()).encode()
     return ResumePoint(scratch, checksum(settings + panel.cells.tobytes() + panel.axis.tobytes())[:16])
 
 
 def find_device(config: TrainConfig) -> torch.device:
+    """Returns the device to train on, or raises `RollcastError` if a GPU was asked for and there is none."""
     if config.device == "cuda" and not torch.cuda.is_available():
         raise RollcastError("PyTorch finds no GPU: install its CUDA build, or use --device cpu")
     return torch.device("cuda" if config.device != "cpu" and torch.cuda.is_available() else "cpu")

@@ -32,7 +32,7 @@ log = logging.getLogger(__name__)
 
 Stage = Literal["size", "rate and dropout", "range test"]
 ConfigOverrides = dict[str, Any]
-"""Shaped like a config file."""
+"""Settings to change, shaped like a config file."""
 
 _STAGE_ENDS: dict[Stage, float] = {"size": 0.4, "rate and dropout": 0.8, "range test": 1.0}
 _LEARNING_SHARE = 0.6
@@ -42,6 +42,8 @@ _RANGE_STEPS = 100
 
 
 class Trial(Record):
+    """One brief training with some settings changed, and how it did. `trials.json` lists these."""
+
     stage: Stage
     changes: ConfigOverrides
     error: float | None
@@ -56,7 +58,7 @@ TRIALS = TypeAdapter(list[Trial])
 def tune(
     table: SeriesTable, options: FileOptions, config: TrainConfig, scratch: Path
 ) -> tuple[TrainConfig, list[Trial]]:
-    """The best settings, and every trial. The same call goes on from where an interrupted one stopped."""
+    """Returns the best settings, and every trial. The same call continues where an interrupted one stopped."""
     search = _Search(table, options, config, scratch)
     stages = search.sizes(), search.rates(), search.range_test()
     budget = search.config.tune.time_budget_seconds

@@ -1,3 +1,5 @@
+"""The networks that `--model` can name. To add one, subclass `Network` and list it in `NETWORKS`."""
+
 from rollcast_core.errors import RollcastError
 from rollcast_training.config import Task
 from rollcast_training.networks.auto import Auto
@@ -16,6 +18,7 @@ NETWORKS: dict[str, type[Network]] = {
 
 
 def find_network(name: str, task: Task = "forecast") -> type[Network]:
+    """Returns the class of the named model for the task, or raises `RollcastError`."""
     if name not in NETWORKS:
         raise RollcastError(f"there is no model {name!r}: choose from {', '.join(NETWORKS)}")
     return Classifier if (name, task) == ("auto", "classify") else NETWORKS[name]

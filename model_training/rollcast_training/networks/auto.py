@@ -32,6 +32,8 @@ _NEW_LAYERS_GAIN = 3.0
 
 
 class Auto(Network):
+    """The default forecaster: the pretrained `Prior`, with layers that learn from the user's own data."""
+
     quantised_modules = ("prior.trunk", "prior.to_curves", "trunk")
     preset: ClassVar[dict[str, Any]] = {
         "fit": {"max_steps": 1500, "batch_size": 128, "learning_rate": 1e-3, "validations": 15, "patience": 5}
@@ -82,7 +84,7 @@ class Auto(Network):
         return output.reshape(-1, len(self.spec.targets), len(LEVELS), self.leads)
 
     def augment(self, frames: Frames, future: Floats, rng: np.random.Generator) -> None:
-        """Changes of level, wild readings and short histories, which the prior would otherwise forget."""
+        """Adds changes of level, wild readings and short histories, which the prior would otherwise forget."""
         context, shortest = self.spec.context, self.spec.min_history
         for row in np.flatnonzero(rng.random(len(future)) < _SHIFTED_SHARE):
             frames.targets[row, :, : rng.integers(1, context)] += 2 * rng.normal() * _deviations(frames.targets[row])

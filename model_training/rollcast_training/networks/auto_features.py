@@ -1,4 +1,4 @@
-"""Simple forecasts of a window, and how each of them has fared lately. Nothing here is learned.
+"""The features that `auto` reads: simple forecasts of the window, how each has fared lately, and exogenous inputs.
 
 A *track* is one such forecast, laid over the recent past and the steps ahead. Errors are stated in the
 window's own *unit*, the error of its best track, so that they read alike for any series at any step.
@@ -33,6 +33,8 @@ _LAGS = (0, 2, 6)
 
 
 class WindowFeatures(NamedTuple):
+    """What `FeatureExtractor` computes from a batch of windows."""
+
     window: Tensor
     """[B, WINDOW_FEATURES]"""
     steps: Tensor
@@ -47,10 +49,11 @@ class WindowFeatures(NamedTuple):
     """[1, B]"""
 
     def against_usual(self, forecast: Tensor) -> Tensor:
-        """[leads, B]: how far it lies from the main season's usual course, between -1 and 1."""
+        """[leads, B]: how far a forecast lies from the main season's usual profile, between -1 and 1."""
         return _squash(forecast - self.tracks[_USUAL], self.unit)
 
     def at(self, leads: Tensor) -> Self:
+        """Returns the features of these leads alone."""
         return self._replace(steps=self.steps[:, leads], curves=self.curves[leads], tracks=self.tracks[:, leads])
 
 
@@ -93,6 +96,8 @@ class SeasonalTracks(nn.Module):
 
 
 class FeatureExtractor(nn.Module):
+    """Computes the tracks of each window, and their recent errors. It has no learned weights."""
+
     past: Tensor
     everywhere: Tensor
     deviation_means: Tensor
@@ -128,7 +133,7 @@ class FeatureExtractor(nn.Module):
         )
 
     def forward(self, history: Tensor, coverage: Tensor) -> WindowFeatures:
-        """[B, context] and [B, 1]"""
+        """Takes the history, [B, context], and the coverage, [B, 1]."""
         series = history.T.contiguous()
         past = series.index_select(0, self.past)
         ranked = past[-_SORTED_STEPS:].topk(_SORTED_STEPS, 0).values
@@ -155,6 +160,8 @@ class FeatureExtractor(nn.Module):
 
 
 class ExogenousFeatures(nn.Module):
+    """Summarises the calendar and the covariates. It has no learned weights."""
+
     known: Tensor
     sources: Tensor
 
@@ -175,7 +182,7 @@ class ExogenousFeatures(nn.Module):
         self.step_features = CALENDAR_FEATURES + len(times) * known
 
     def forward(self, calendar: Tensor, covariates: Tensor) -> tuple[Tensor, Tensor]:
-        """Of each target's window, [B * targets, overall], and of each of its steps, [B * targets, leads, step]."""
+        """Returns features by window, [B * targets, overall], and by step, [B * targets, leads, step]."""
         context, targets = self.spec.context, len(self.spec.targets)
         overall, by_step = [calendar[:, 0]], [calendar[:, -self.leads :]]
         if self.spec.known_channels:
@@ -192,7 +199,7 @@ class ExogenousFeatures(nn.Module):
 
 
 def register_constants(module: nn.Module, **constants: Tensor) -> None:
-    """They move with the module, and are not saved with its weights."""
+    """Adds tensors that move with the module between devices, and are not saved with its weights."""
     for name, constant in constants.items():
         module.register_buffer(name, constant, persistent=False)
 

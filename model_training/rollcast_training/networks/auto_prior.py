@@ -30,7 +30,7 @@ _WIDEST = 2.0
 
 
 class Prior(nn.Module):
-    """A trunk reads the window's findings once. A small head then sets the controls of each step ahead."""
+    """A trunk reads the window's features once. A small head then sets the controls of each step ahead."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -47,6 +47,7 @@ class Prior(nn.Module):
 
     @classmethod
     def pretrained(cls) -> Self:
+        """Loads the weights that ship with Rollcast."""
         prior = cls()
         prior.load_state_dict(safetensors.torch.load_file(WEIGHTS_FILE))
         return prior

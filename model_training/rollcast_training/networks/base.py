@@ -1,3 +1,5 @@
+"""The interface between a network and the code that trains and exports it."""
+
 from collections.abc import Mapping
 from typing import Any, ClassVar, Literal
 
@@ -12,7 +14,7 @@ from rollcast_training.data.batches import Batch
 
 
 class Network(nn.Module):
-    """Takes the fields of `Inputs`, in order, and gives what a `Predictor` gives."""
+    """The base of all networks. A subclass implements `forward`, and may override the hooks below it."""
 
     quantised_modules: ClassVar[tuple[str, ...]] = ("",)
     """The submodules whose matrix products run in INT8. The empty name is the whole network."""
@@ -21,7 +23,7 @@ class Network(nn.Module):
     """`weights` is the more exact, and the slower on small models. It takes in the whole network."""
 
     preset: ClassVar[Mapping[str, Any]] = {}
-    """This model's defaults, shaped like a config file, which lies over them."""
+    """This model's default settings, shaped like a config file. The user's settings override them."""
 
     is_configurable: ClassVar[bool] = False
     """Whether the [network] and [features] settings shape it. Such a network gets the context's calendar too."""
@@ -32,10 +34,14 @@ class Network(nn.Module):
 
     @property
     def is_light(self) -> bool:
-        """Whether its operations end sooner than a second thread wakes."""
+        """Whether the network is so small that it trains fastest on one thread."""
         return False
 
     def forward(self, history: Tensor, coverage: Tensor, calendar: Tensor, covariates: Tensor) -> Tensor:
+        """Takes the fields of `Inputs`, and returns scaled quantiles, [B, targets, Q, leads].
+
+        A classifier returns probabilities, [B, classes].
+        """
         raise NotImplementedError
 
     def augment(self, frames: Frames, future: Floats, rng: np.random.Generator) -> None:
@@ -48,4 +54,5 @@ class Network(nn.Module):
         """Sets the width of the intervals, after the last gradient step."""
 
     def finetuned_modules(self) -> list[nn.Module]:
+        """Returns the modules that fine-tuning may change. The others are frozen."""
         return [self]

@@ -16,6 +16,8 @@ _RECENT_STEPS = 4
 
 
 class Classifier(Network):
+    """The network that `auto` uses for the task `classify`."""
+
     quantised_modules = ("correction",)
     is_configurable = True
     preset: ClassVar[Mapping[str, Any]] = {

@@ -17,12 +17,15 @@ def sinusoids(positions: Tensor, width: int) -> Tensor:
 
 
 def position_table(context: int, config: NetworkConfig) -> Tensor:
+    """Returns the [context, width] position encodings, learned or sinusoidal."""
     if config.positions == "learned":
         return nn.Parameter(0.02 * torch.randn(context, config.width))
     return nn.Buffer(sinusoids(torch.arange(context), config.width), persistent=False)
 
 
 class Attention(nn.Module):
+    """Multi-head self-attention."""
+
     def __init__(self, config: NetworkConfig) -> None:
         super().__init__()
         self.heads = config.heads
@@ -44,6 +47,8 @@ class Attention(nn.Module):
 
 
 class EncoderLayer(nn.Module):
+    """Attention and a feed-forward block, each with a residual connection and a layer norm."""
+
     def __init__(self, config: NetworkConfig) -> None:
         super().__init__()
         self.norms_first = config.norm == "pre"
@@ -71,6 +76,8 @@ class EncoderLayer(nn.Module):
 
 
 class Encoder(nn.Module):
+    """A stack of encoder layers."""
+
     def __init__(self, config: NetworkConfig) -> None:
         super().__init__()
         self.layers = nn.ModuleList(EncoderLayer(config) for _ in range(config.layers))

@@ -12,6 +12,8 @@ _AHEAD_WIDTH = 32
 
 
 class Head(nn.Module):
+    """The output layers that the named networks share."""
+
     known: Tensor
     margins: Tensor
     """[targets, Q, leads]: what calibration adds to each quantile."""

@@ -44,6 +44,8 @@ class DistanceBias(nn.Module):
 
 
 class LstmTransformer(SequenceNetwork):
+    """The model `lstm-transformer`."""
+
     preset: ClassVar[Mapping[str, Any]] = SHARED_PRESET | {
         "features": {"scaling": "standard"},
         "network": {

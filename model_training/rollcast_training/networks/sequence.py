@@ -31,6 +31,8 @@ SHARED_FIT: dict[str, Any] = {
 
 
 class SequenceNetwork(Network):
+    """The base of the named networks. A subclass implements `encode`, between the shared features and head."""
+
     quantised_modules = ("encoder",)
     is_configurable = True
 

@@ -16,6 +16,8 @@ _SCALED_BOUND = 10.0
 
 
 class StepFeatures(nn.Module):
+    """Joins the targets, the covariates and the calendar into one vector for each step of the context."""
+
     centre: Tensor
     components: Tensor
     to_trend: Tensor

@@ -11,6 +11,8 @@ from rollcast_training.networks.sequence import SHARED_FIT, SHARED_PRESET, Seque
 
 
 class Transformer(SequenceNetwork):
+    """The model `transformer`."""
+
     preset: ClassVar[Mapping[str, Any]] = SHARED_PRESET | {
         "features": {"scaling": "min-max"},
         "fit": SHARED_FIT | {"loss": "mse", "learning_rate": 1e-3},

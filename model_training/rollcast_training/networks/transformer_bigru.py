@@ -29,6 +29,8 @@ class FeatureEmbeddings(nn.Module):
 
 
 class TransformerBiGru(SequenceNetwork):
+    """The model `transformer-bigru`."""
+
     preset: ClassVar[Mapping[str, Any]] = SHARED_PRESET | {
         "features": {"scaling": "standard"},
         "network": {"positions": "learned"},

@@ -53,6 +53,7 @@ class PretrainingBatch(NamedTuple):
 
 
 def pretrain(batches: Iterator[PretrainingBatch], steps: int) -> Prior:
+    """Trains a new prior on these batches, for so many steps."""
     torch.manual_seed(0)
     prior = Prior()
     inner = [weight for weight in prior.parameters() if weight.ndim == 2 and weight is not prior.controls.weight]
@@ -80,6 +81,7 @@ def pretrain(batches: Iterator[PretrainingBatch], steps: int) -> Prior:
 
 
 def synthetic_batches(rng: np.random.Generator) -> Iterator[PretrainingBatch]:
+    """Yields batches of synthetic windows without end, reusing recent ones."""
     generators = [SeriesGenerator(Step.parse(step), rng) for step in _STEPS.split()]
     kept: deque[PretrainingBatch] = deque(maxlen=_BATCHES_KEPT)
     while True:
@@ -91,6 +93,7 @@ def synthetic_batches(rng: np.random.Generator) -> Iterator[PretrainingBatch]:
 
 
 def make_batch(series: Floats, step: Step, rng: np.random.Generator) -> PretrainingBatch:
+    """Cuts random windows from [series, steps] values, and gives some of them shifts, wild readings and gaps."""
     context, horizon = int(rng.choice(_CONTEXTS)), int(rng.choice(_HORIZONS))
     spec = ModelSpec(step=step, context=context, horizon=horizon)
     views = sliding_window_view(series, context + horizon, axis=1)

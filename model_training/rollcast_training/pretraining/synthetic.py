@@ -15,10 +15,13 @@ _LOG_AGES = np.log(_TIMES + 1.0)
 
 @dataclass(frozen=True)
 class SeriesGenerator:
+    """Draws random series at one step."""
+
     step: Step
     rng: np.random.Generator
 
     def series(self) -> Floats:
+        """Returns a new series of `LENGTH` values."""
         cycles = self._cycles()
         if self._chance(0.08) and cycles.any():  # daylight under passing clouds
             clearness = 1 / (1 + np.exp(-self.rng.uniform(0, 2) - 1.5 * self._wander()))

@@ -24,6 +24,7 @@ _MAIN_FONT = "DejaVu Sans"  # it comes with matplotlib
 
 
 def to_png(draw: Callable[[Figure], None], width: float = 5.5, height: float = 3.4) -> bytes:
+    """Calls `draw` on a new figure in the shared style, and returns the PNG. Sizes are in inches."""
     style = {
         "font.family": _MAIN_FONT,
         "font.size": 9,

@@ -16,6 +16,8 @@ _SERIES_SHOWN = 25
 
 
 class RunSource(Record):
+    """The content of `source.json`: the file that a run was trained on."""
+
     file: str
     sha256: str
     command: str
@@ -24,6 +26,8 @@ class RunSource(Record):
 
 @dataclass(frozen=True)
 class Section:
+    """One part of the report, about a target or about the training."""
+
     title: str
     summary: str
     pictures: list[Picture]
@@ -32,6 +36,7 @@ class Section:
 
 
 def sections(run: TrainingResult) -> list[Section]:
+    """Returns a section for each target, and one for the training."""
     scores, spec, options = run.scores, run.checkpoint.spec, run.checkpoint.file_options
     found = []
     if scores:
@@ -56,6 +61,7 @@ def sections(run: TrainingResult) -> list[Section]:
 
 
 def render(run: TrainingResult, shown: list[Section], source: RunSource) -> str:
+    """Returns the report as HTML, with its pictures embedded."""
     environment = jinja2.Environment(loader=jinja2.PackageLoader("rollcast_training.report", ""), autoescape=True)
     environment.filters |= {"base64": lambda content: base64.b64encode(content).decode(), "text": tables.cell_text}
     return environment.get_template("page.html").render(
@@ -69,6 +75,7 @@ def render(run: TrainingResult, shown: list[Section], source: RunSource) -> str:
 
 
 def settings_text(run: TrainingResult) -> str:
+    """Returns the run's settings as a config file."""
     return tomli_w.dumps(run.checkpoint.config.model_dump(exclude_none=True))
 
 

@@ -31,13 +31,15 @@ _POINTS_SHOWN = 4000
 
 @dataclass(frozen=True)
 class Picture:
+    """A PNG of the report. Its name becomes part of a file name that `PICTURE_FILE_NAME` must match."""
+
     name: str
     png: bytes
     is_wide: bool = False
 
 
 def target_pictures(run: TrainingResult, target: int, name: str, scores: dict[str, Scores]) -> Iterator[Picture]:
-    """Those of one part show the newest that has windows."""
+    """Yields the pictures of one target. Those that show a single part show the newest that has windows."""
     backtests = {part: backtest.of_target(target) for part, backtest in run.backtests.items()}
     part = list(backtests)[-1]
     recent = Backtest.of(_end_to_end(getattr(run.parts, part)), run.predictor).of_target(target)
@@ -56,6 +58,7 @@ def confusion_picture(scores: ClassScores, part: str) -> Picture:
 
 
 def training_pictures(run: TrainingResult) -> Iterator[Picture]:
+    """Yields the loss curve and, for a network that has them, the gate weights."""
     if trained := run.checkpoint.trained:
         yield Picture("loss", to_png(partial(_loss, run.history, run.checkpoint.config.fit.loss)))
         if isinstance(network := trained.network, LstmTransformer) and network.gated_fusion:

@@ -36,11 +36,13 @@ _LABELS = {
 
 
 def score_table(columns: Mapping[str, PointErrors | ClassScores], corner: str = "") -> Rows:
+    """Returns a table with a row for each score that some column has."""
     rows: Rows = [[label, *(getattr(one, name, None) for one in columns.values())] for name, label in _LABELS.items()]
     return [[corner, *columns], *(row for row in rows if any(cell is not None for cell in row[1:]))]
 
 
 def beside_naive(scores: Mapping[str, Scores]) -> dict[str, PointErrors]:
+    """Returns each part's scores, followed by those of seasonal naive on the same part."""
     return {
         name: errors
         for part, one in scores.items()
@@ -49,7 +51,7 @@ def beside_naive(scores: Mapping[str, Scores]) -> dict[str, PointErrors]:
 
 
 def by_target(scores: Mapping[str, Scores | ClassScores], targets: tuple[str, ...]) -> dict[str, dict[str, Scores]]:
-    """Empty for a classifier."""
+    """Regroups each part's scores by target. A classifier has no targets, so its result is empty."""
     forecasts = {part: one for part, one in scores.items() if isinstance(one, Scores)}
     return {target: {part: one.by_target.get(target, one) for part, one in forecasts.items()} for target in targets}
 
@@ -60,7 +62,7 @@ def confusion_table(scores: ClassScores) -> Rows:
 
 
 def series_table(scores: Scores) -> Rows:
-    """The worst first."""
+    """Returns a table of each series' error, the worst first."""
     ranked = sorted(scores.by_series.items(), key=lambda item: -item[1].model)
     rows: Rows = [[name, mae.model, mae.seasonal_naive] for name, mae in ranked]
     return [["series", "MAE", "seasonal naive MAE"], *rows]
@@ -84,6 +86,7 @@ def as_strings(rows: Rows) -> list[list[str]]:
 
 
 def cell_text(cell: Cell) -> str:
+    """Formats a cell for reading, with about four significant digits."""
     if cell is None or isinstance(cell, str):
         return cell or ""
     return f"{cell:,.0f}" if 1000 <= abs(cell) < 1e12 else f"{cell:.4g}"

@@ -32,6 +32,7 @@ _OPTIONS = {
 
 
 def workbook(run: TrainingResult, table: SeriesTable, sections: list[Section]) -> bytes:
+    """Returns the content of `report.xlsx`."""
     sheets: dict[str, Iterable[Sequence[Any]]] = {
         "metrics": _metrics(sections),
         "raw data": _raw(run, table),
