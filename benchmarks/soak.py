@@ -7,8 +7,6 @@ import time
 from pathlib import Path
 from statistics import median
 
-import psutil
-
 from benchmarks.speed.fleet import Fleet, make_model
 from benchmarks.speed.own_side import STORES, OwnSide, own_side
 from benchmarks.speed.traffic import Request, send_all
@@ -32,7 +30,7 @@ def one_round(side: OwnSide, number: int) -> int:
 
 def soak(side: OwnSide, seconds: float) -> bool:
     """Compares the last quarter with the second. In the first, caches fill."""
-    worker, end = psutil.Process(side.server.child.pid), time.monotonic() + seconds
+    worker, end = side.server.workers[0], time.monotonic() + seconds
     samples: list[tuple[float, int]] = []
     requests = 0
     while time.monotonic() < end or len(samples) < 4:

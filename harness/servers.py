@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import httpx
+import psutil
 import redis
 from prometheus_client.parser import text_string_to_metric_families
 from redis.backoff import NoBackoff
@@ -77,6 +78,12 @@ class Rollcast(WebServer):
         super().__init__(command, folder, port, "/readyz", env)
         if key := (env or {}).get("ROLLCAST_API_KEY"):
             self.http.headers["Authorization"] = f"Bearer {key}"
+
+    @property
+    def workers(self) -> list[psutil.Process]:
+        """The processes that listen."""
+        children = psutil.Process(self.child.pid).children()
+        return [child for child in children if any(one.status == "LISTEN" for one in child.net_connections())]
 
     def metric(self, name: str, **labels: str) -> float:
         """The sum of the samples that have these labels."""

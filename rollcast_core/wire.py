@@ -14,6 +14,10 @@ MAX_POINTS = 100_000
 """Observations in one request."""
 MAX_FORECASTS = 20_000
 """Series to forecast in one request."""
+MAX_JSON_CONTAINERS = 1_000_000
+"""Objects and arrays in one body. Each takes many times its two bytes once it is parsed."""
+MAX_REPLY_NUMBERS = 8_000_000
+"""Cells in the tables of one reply."""
 MAX_FEATURES = 256
 """Columns of one series, beside its value."""
 MAX_TEXT = 256
@@ -23,6 +27,7 @@ SeriesId = Annotated[str, Field(min_length=1, max_length=MAX_ID_BYTES)]
 Number = Annotated[float, Field(ge=-LARGEST_NUMBER, le=LARGEST_NUMBER, allow_inf_nan=False)]
 Text = Annotated[str, Field(max_length=MAX_TEXT)]
 FeatureName = Annotated[str, Field(min_length=1, max_length=MAX_TEXT, pattern=r"^[^\x00]*$")]
+Features = Annotated[dict[FeatureName, Number | Text | bool | None], Field(fail_fast=True)]
 
 _STRICT = ConfigDict(strict=True, extra="forbid")
 
@@ -32,12 +37,12 @@ class Observation(TypedDict):
     series_id: SeriesId
     timestamp: str | float
     value: NotRequired[Number | None]
-    features: NotRequired[dict[FeatureName, Number | Text | bool | None] | None]
+    features: NotRequired[Features | None]
 
 
 @with_config(_STRICT)
 class ForecastRequest(TypedDict):
-    series_ids: list[str]
+    series_ids: Annotated[list[str], Field(fail_fast=True)]
 
 
 class Rejection(TypedDict):

@@ -16,8 +16,8 @@ from tests.series import daily_wave, get, observations, push
 
 IN_EXTRAS = set().union(*EXTRAS.values())
 DECLARED = BASE | IN_EXTRAS
-# These need no import of ours: redis-py, uvicorn, torch's exporter and zoneinfo load them.
-LOADED_BY_OTHERS = {"hiredis", "httptools", "uvloop", "onnxscript", "tzdata"}
+# These need no import of ours: redis-py, Granian, torch's exporter and zoneinfo load them.
+LOADED_BY_OTHERS = {"hiredis", "uvloop", "onnxscript", "tzdata"}
 
 
 def third_party_imports():

@@ -6,13 +6,12 @@ import sys
 import time
 import timeit
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AsyncExitStack, ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from statistics import median
 
 import orjson
-import psutil
 import uvloop
 
 from benchmarks.speed.fleet import Fleet
@@ -27,9 +26,10 @@ from rollcast_core.preprocess.windows import Inputs, Windows
 from rollcast_core.table import Series, make_points
 from rollcast_core.time.clock import SECOND
 from rollcast_service.app import tune_garbage_collection
-from rollcast_service.ingest.validation import Intake
+from rollcast_service.engine.registry import Registry
+from rollcast_service.ingest.validation import ObservationBatch
 from rollcast_service.metrics import Metrics
-from rollcast_service.service import running
+from rollcast_service.service import start_service
 from rollcast_service.settings import Settings
 
 
@@ -73,7 +73,7 @@ class Costs:
             figures = {
                 "Redis, bytes a series": info["used_memory"] / SERIES,
                 "log, bytes a point": (info["aof_current_size"] - logged) / turns / SERIES,
-                "worker, MB": psutil.Process(side.server.child.pid).memory_info().rss / 1e6,
+                "worker, MB": side.server.workers[0].memory_info().rss / 1e6,
             }
         report("Memory", {name: [figure] for name, figure in figures.items()})
 
@@ -116,13 +116,13 @@ class Costs:
             asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner,
         ):
             settings = Settings(path=self._bundle, batch_interval=86_400, scoring=scoring, **setting)
-            lifespan = running(settings, Metrics())
-            service = runner.run(lifespan.__aenter__())
+            stack = AsyncExitStack()
+            service = runner.run(start_service(settings, Registry(settings), Metrics(), stack))
 
             async def write_and_sweep() -> float:
                 bodies, started = fleet.next_points(2000), time.perf_counter()
                 for body in bodies:
-                    await Intake(orjson.loads(body), service.registry.lineup).store(service.writer, service.metrics)
+                    await service.scheduler.write(ObservationBatch(orjson.loads(body), service.registry.models))
                 started = started if with_writes else time.perf_counter()
                 await service.sweep()
                 return (time.perf_counter() - started) / fleet.size * 1e6
@@ -133,7 +133,7 @@ class Costs:
                 tune_garbage_collection()
                 yield lambda: runner.run(write_and_sweep())
             finally:
-                runner.run(lifespan.__aexit__(None, None, None))
+                runner.run(stack.aclose())
 
     def _inputs(self, size: int) -> Inputs:
         spec, (_, times, values) = open_bundle(self._bundle).manifest.spec, next(Fleet(size).histories())

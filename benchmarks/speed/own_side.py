@@ -21,7 +21,7 @@ from rollcast_core.table import make_points
 from rollcast_core.time.clock import SECOND
 from rollcast_service.settings import Settings
 from rollcast_service.stores import open_store
-from rollcast_service.stores.contract import VALUE
+from rollcast_service.stores.contract import VALUE, ColumnWrite
 
 STORES = {"Redis": NO_LOG, "Redis, fsync always": FSYNC_ALWAYS, "embedded": None}
 
@@ -84,6 +84,9 @@ async def _fill(settings: Settings, fleet: Fleet) -> None:
     await store.settle_capacity(DEFAULT_BUFFER)
     for ids, times, values in fleet.histories():
         rows = make_points(times * SECOND, values)
-        runs = [(key, VALUE, row[~np.isnan(row["value"])].tobytes(), "") for key, row in zip(ids, rows, strict=True)]
-        await store.append(runs, DEFAULT_BUFFER, len(runs), for_sweep=True)
-    await store.close()
+        writes = [
+            ColumnWrite(key, VALUE, row[~np.isnan(row["value"])].tobytes(), "")
+            for key, row in zip(ids, rows, strict=True)
+        ]
+        await store.append(writes, DEFAULT_BUFFER, len(writes), for_sweep=True)
+    await store.aclose()

@@ -19,7 +19,7 @@ from benchmarks.speed.traffic import Request, send_all
 from rollcast import Client
 from rollcast.demo import SAMPLE
 from rollcast_core.spec import DEFAULT_BUFFER
-from rollcast_service.api.routes.remote_write import write_request_type
+from rollcast_service.ingest.remote_write import write_request_type
 
 _STORES = ("Redis, fsync always", "embedded")
 _NETWORKS = ("transformer", "lstm-transformer", "transformer-bigru")

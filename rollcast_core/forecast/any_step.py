@@ -5,12 +5,16 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 from rollcast_core.errors import RollcastError
-from rollcast_core.forecast.forecaster import ModelForecaster, NotForecastableError, Outcome
+from rollcast_core.forecast.forecaster import ForecastGroup, ModelForecaster, NotForecastableError
 from rollcast_core.preprocess.kinds import own_step
 from rollcast_core.series_options import SeriesOptions, resolve_horizon
 from rollcast_core.spec import ModelSpec
 from rollcast_core.table import Series
+from rollcast_core.time.clock import DAY
 from rollcast_core.time.steps import Step
+
+# From the latest time that a point may have, so that no timestamp lies past the year 9999.
+_LONGEST_REACH = 7000 * 365 * DAY
 
 
 class AnyStepForecaster:
@@ -22,26 +26,28 @@ class AnyStepForecaster:
         self.step = Step.parse(options.step) if options.step else None
         self.at = lru_cache(maxsize=256)(self._at)
 
-    def forecast(self, batch: Sequence[Series]) -> list[Outcome]:
+    def forecast(self, batch: Sequence[Series]) -> list[ForecastGroup]:
         kind, aggregate = self._options.kind, self._options.aggregate
-        groups: defaultdict[Step | None, list[int]] = defaultdict(list)
+        by_step: defaultdict[Step | None, list[int]] = defaultdict(list)
         for row, series in enumerate(batch):
-            groups[self.step or own_step(series.target, self.zone, kind, aggregate)].append(row)
-        outcomes: list[Outcome] = []
-        for step, rows in groups.items():
+            by_step[self.step or own_step(series.target, self.zone, kind, aggregate)].append(row)
+        groups: list[ForecastGroup] = []
+        for step, rows in by_step.items():
             try:
                 forecaster = self.at(step)
             except RollcastError as error:
-                outcomes.append((rows, NotForecastableError(str(error))))
+                groups.append(ForecastGroup(rows, NotForecastableError(str(error))))
             else:
-                for some, outcome in forecaster.forecast([batch[row] for row in rows]):
-                    outcomes.append(([rows[at] for at in some], outcome))
-        return outcomes
+                for some, result in forecaster.forecast([batch[row] for row in rows]):
+                    groups.append(ForecastGroup([rows[at] for at in some], result))
+        return groups
 
     def _at(self, step: Step | None) -> ModelForecaster:
         if step is None:
             raise RollcastError("it takes two values to tell the series' step: send another, or set --step")
         horizon = resolve_horizon(self._options.horizon, step)
+        if horizon * step.duration > _LONGEST_REACH:
+            raise RollcastError(f"{horizon} steps of {step} would take millennia: check the series' timestamps")
         here = self._options.spec_fields | {"step": step, "zone": self.zone}
         if self._model is None:
             return ModelForecaster(ModelSpec.model_validate(here | {"horizon": horizon}), None)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, compress
-from typing import TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -28,8 +28,11 @@ class NotForecastableError(RollcastError):
     """This series cannot be forecast yet."""
 
 
-Outcome: TypeAlias = tuple[list[int], Forecasts | NotForecastableError]
-"""Some of a batch's rows, and what became of them. Each row is in one outcome, and mostly all are in the same."""
+class ForecastGroup(NamedTuple):
+    """Some of a batch's rows, and what became of them. Each row is in one group, and mostly all are in the same."""
+
+    rows: list[int]
+    result: Forecasts | NotForecastableError
 
 
 @dataclass(frozen=True)
@@ -44,20 +47,21 @@ class ModelForecaster:
     def leads(self) -> Leads:
         return Leads(self.spec.step, self.spec.first_lead, self.horizon or self.spec.horizon)
 
-    def forecast(self, batch: Sequence[Series]) -> list[Outcome]:
+    def forecast(self, batch: Sequence[Series]) -> list[ForecastGroup]:
         spec = self.spec
         usable = Grid(spec.step, spec.zone).have_readings(leading_columns(batch, spec))
-        outcomes: list[Outcome] = [([row], self._nothing_to_read()) for row, can in enumerate(usable) if not can]
+        groups = [ForecastGroup([row], self._nothing_to_read()) for row, can in enumerate(usable) if not can]
         if rows := list(compress(range(len(batch)), usable)):
             ready = list(compress(batch, usable))
             run = self._classify if spec.classes else self._forecast
             forecasts, exceptions = run(ready, Frames.from_series(ready, spec))
             if exceptions:
-                outcomes += [([rows[at]], outcome) for at, outcome in exceptions.items()]
+                groups += [ForecastGroup([rows[at]], result) for at, result in exceptions.items()]
                 others = [at for at in range(len(rows)) if at not in exceptions]
                 rows, forecasts = [rows[at] for at in others], forecasts.take(others)
-            outcomes += [(rows, forecasts)] * bool(rows)
-        return outcomes
+            if rows:
+                groups.append(ForecastGroup(rows, forecasts))
+        return groups
 
     def _forecast(self, batch: Sequence[Series], frames: Frames) -> tuple[Forecasts, Mapping[int, Forecasts]]:
         """With what takes the place of some rows."""

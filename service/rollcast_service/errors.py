@@ -1,53 +1,38 @@
-"""Every failure that a caller can see, with its HTTP status. Any other `RollcastError` is a 422."""
+"""The failures that a caller can see, with their HTTP statuses. Any other `RollcastError` is a 422."""
 
 from rollcast_core.errors import RollcastError
 
 
-class NoKeyError(RollcastError):
-    pass
+class StatusError(RollcastError):
+    status: int
 
 
-class ForbiddenError(RollcastError):
-    pass
+class MalformedWriteError(StatusError):
+    status = 400  # the only client error that remote write's senders know
 
 
-class NotFoundError(RollcastError):
-    pass
+class UnauthorizedError(StatusError):
+    status = 401
 
 
-class TooLargeError(RollcastError):
-    pass
+class ForbiddenError(StatusError):
+    status = 403
 
 
-class WrongMediaError(RollcastError):
-    pass
+class NotFoundError(StatusError):
+    status = 404
 
 
-class MalformedWriteError(RollcastError):
-    """For remote write, whose senders know only 400."""
+class TooLargeError(StatusError):
+    status = 413
 
 
-class UnavailableError(RollcastError):
-    """Overload, or the store is away. The request is safe to repeat."""
+class MediaTypeError(StatusError):
+    status = 415
 
 
-_STATUSES: dict[type[RollcastError], int] = {
-    MalformedWriteError: 400,
-    NoKeyError: 401,
-    ForbiddenError: 403,
-    NotFoundError: 404,
-    TooLargeError: 413,
-    WrongMediaError: 415,
-    UnavailableError: 503,
-}
-
-
-def status_of(error: RollcastError) -> int:
-    return _STATUSES.get(type(error), 422)
-
-
-def headers_of(error: RollcastError) -> dict[str, str]:
-    return {401: {"www-authenticate": "Bearer"}, 503: {"retry-after": "1"}}.get(status_of(error), {})
+class UnavailableError(StatusError):
+    status = 503  # overload, or the store is away: the request is safe to repeat
 
 
 def unknown_series(series_id: str) -> NotFoundError:

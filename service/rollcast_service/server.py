@@ -1,83 +1,104 @@
-"""Runs the app on uvicorn, in one process or several."""
+"""Runs the app on Granian: a supervisor, and workers that each listen on a socket of their own."""
 
 import asyncio
 import logging
+import multiprocessing
 import os
-import sys
+import signal
+import socket
 import tempfile
-from contextlib import ExitStack
-from dataclasses import dataclass
-from typing import Any
+import threading
+import time
+from contextlib import aclosing
+from functools import partial
+from pathlib import Path
 
-import uvicorn
+from granian import Granian
+from granian.constants import HTTPModes, Interfaces
+from granian.http import HTTP1Settings
+from granian.log import LogLevels
 from starlette.types import ASGIApp
-from uvicorn.supervisors import Multiprocess
 
-from rollcast_service.api.shortcut import ShortcutProtocol
-from rollcast_service.app import create_app
-from rollcast_service.engine.registry import Registry
-from rollcast_service.ports import SocketOfItsOwn, require_free_port
+from rollcast_core.errors import RollcastError
 from rollcast_service.settings import Settings
-from rollcast_service.stores import open_store
+
+log = logging.getLogger(__name__)
 
 _DRAIN_SECONDS = 20
-_BACKLOG = 4096
+_MAX_HEAD_BYTES = 2**17
 # Longer than the idle limits of common clients and proxies, so that it is never this side which closes on a request.
 _KEEP_ALIVE_SECONDS = 120
 
 
-@dataclass(frozen=True)
-class _AppFactory:
-    """Carries the settings to each worker process."""
-
-    settings: Settings
-
-    def __call__(self) -> ASGIApp:
-        logging.basicConfig(format="%(message)s")
-        logging.getLogger("rollcast_service").setLevel(logging.INFO)
-        return create_app(self.settings)
-
-
 def serve(settings: Settings) -> None:
-    _check(settings)
-    with ExitStack() as stack:
+    """Returns after SIGINT or SIGTERM. Raises `RollcastError` if the service cannot start."""
+    address = require_free_port(settings.host, settings.port)
+    with tempfile.TemporaryDirectory("-rollcast") as folder:
         if settings.workers > 1:
-            os.environ["PROMETHEUS_MULTIPROC_DIR"] = stack.enter_context(tempfile.TemporaryDirectory("-rollcast"))
-        config = uvicorn.Config(
-            _AppFactory(settings),
-            factory=True,
-            host=settings.host,
-            port=settings.port,
+            os.environ["PROMETHEUS_MULTIPROC_DIR"] = folder
+        Granian(
+            "rollcast",
+            address,
+            settings.port,
+            interface=Interfaces.ASGI,
             workers=settings.workers,
-            backlog=_BACKLOG,
-            lifespan="on",
-            http=ShortcutProtocol,
-            ws="none",
-            log_level="warning",
-            access_log=False,
-            proxy_headers=False,
-            server_header=False,
-            timeout_keep_alive=_KEEP_ALIVE_SECONDS,
-            timeout_graceful_shutdown=_DRAIN_SECONDS,
-        )
-        if settings.workers > 1:
-            own = SocketOfItsOwn(settings.host, settings.port)
-            listener: Any = own if sys.platform == "linux" else config.bind_socket()
-            Multiprocess(config, sockets=[listener]).run()
-        else:
-            uvicorn.Server(config).run()
+            http=HTTPModes.http1,
+            http1_settings=HTTP1Settings(int(_KEEP_ALIVE_SECONDS * 1000), max_buffer_size=_MAX_HEAD_BYTES),
+            websockets=False,
+            backlog=4096,
+            backpressure=2**16,  # `Admission` refuses first, and spares the health checks
+            log_level=LogLevels.error,
+            respawn_failed_workers=True,
+            workers_kill_timeout=_DRAIN_SECONDS,
+        ).serve(target_loader=partial(_load_app, settings, Path(folder)), wrap_loader=False)
+        if (failure := Path(folder, "failure")).exists():
+            raise RollcastError(failure.read_text("utf-8"))
 
 
-def _check(settings: Settings) -> None:
-    """Finds the user's mistakes here, where they can end in a plain message and not in a worker's traceback."""
+def require_free_port(host: str, port: int) -> str:
+    """Returns the host's IP address."""
+    try:
+        with socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET) as listener:
+            return str(listener.getsockname()[0])
+    except (OSError, OverflowError) as error:
+        raise RollcastError(f"cannot listen on {host}, port {port} ({error}): choose another --port") from None
+
+
+def _load_app(settings: Settings, folder: Path) -> ASGIApp:
+    """Runs in each new worker, which shares `folder` with the others and gets no request until this returns.
+
+    A mistake at the first start ends the service. A worker that replaces a dead one waits until it is mended.
+    """
+    # Imported here, so that the supervisor stays small.
+    from rollcast_service.app import create_app
+    from rollcast_service.engine.registry import Registry
+    from rollcast_service.stores import open_store
 
     async def check_store() -> None:
-        store = await open_store(settings)
-        try:
+        async with aclosing(await open_store(settings)) as store:
             await store.settle_capacity(0)
-        finally:
-            await store.close()
 
-    require_free_port(settings.host, settings.port)
-    Registry(settings)
-    asyncio.run(check_store())
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("rollcast_service").setLevel(logging.INFO)
+    threading.Thread(target=_end_with_supervisor, daemon=True).start()
+    while True:
+        try:
+            asyncio.run(check_store())
+            registry = Registry(settings, folder / "routes.json")
+            (folder / "started").touch()
+            return create_app(settings, registry)
+        except (RollcastError, OSError) as error:
+            if (folder / "started").exists():
+                log.error("a worker cannot start yet: %s", error)
+            else:
+                (folder / f"{os.getpid()}.failure").write_text(str(error), "utf-8")
+                (folder / f"{os.getpid()}.failure").replace(folder / "failure")
+                os.kill(os.getppid(), signal.SIGTERM)
+            time.sleep(2)
+
+
+def _end_with_supervisor() -> None:
+    """If that is killed, its workers must not go on holding the port."""
+    if supervisor := multiprocessing.parent_process():
+        supervisor.join()
+        os._exit(1)

@@ -3,18 +3,15 @@
 import asyncio
 import logging
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AsyncExitStack, asynccontextmanager
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack
 
 from rollcast_core.errors import RollcastError
 from rollcast_core.spec import DEFAULT_BUFFER
 from rollcast_core.time.clock import SECOND
 from rollcast_core.time.steps import Step
-from rollcast_service.api.lookups import Lookups
-from rollcast_service.api.pushes import Pushes
-from rollcast_service.engine.keeper import Keeper
-from rollcast_service.engine.registry import Lineup, Registry
-from rollcast_service.engine.scheduler import Batcher
+from rollcast_service.engine.registry import Registry
+from rollcast_service.engine.scheduler import Scheduler
 from rollcast_service.ingest.writer import Writer
 from rollcast_service.metrics import Metrics
 from rollcast_service.settings import Settings
@@ -30,20 +27,15 @@ _EXPIRY_CHECKS_PER_CHORE = 1000
 class Service:
     def __init__(self, settings: Settings, registry: Registry, store: Store, metrics: Metrics) -> None:
         self.settings, self.registry, self.store, self.metrics = settings, registry, store, metrics
-        self.keeper = Keeper(store, metrics, settings.scoring)
-        self.batcher = Batcher(store, registry, self.keeper, metrics, settings.batch_size)
-        self.writer = Writer(store, metrics, settings.max_series, lambda key: bool(registry.lineup.route(key).targets))
-        self.pushes = Pushes(registry, self.writer, self.batcher, metrics)
-        self.lookups = Lookups(self.batcher)
-        self.most_requests = 0
-        """In progress at once, since the last report."""
+        self.writer = Writer(store, registry, metrics, settings.max_series)
+        self.scheduler = Scheduler(store, registry, self.writer, metrics, settings)
         self._swept_up_to = time.monotonic()
         self._expiry_cursor = ""
 
     async def check_store(self) -> None:
         try:
             await self.store.check_writable()
-            await self.settle(self.registry.lineup)
+            await self.settle_capacity()
             self.writer.series_count = await self.store.count_series()
         except RollcastError:
             self.metrics.store_up.set(0)
@@ -51,71 +43,64 @@ class Service:
         self.metrics.store_up.set(1)
         self.metrics.series.set(self.writer.series_count)
 
-    async def settle(self, lineup: Lineup, lower: bool = False) -> None:
+    async def settle_capacity(self, lower: bool = False) -> None:
         """Makes the buffers as long as these models need."""
-        needs = [model.buffer_points for model in lineup.models.values()]
+        needs = [model.buffer_points for model in self.registry.models.by_name.values()]
         self.writer.capacity = await self.store.settle_capacity(
             max(self.settings.buffer or DEFAULT_BUFFER, *needs), lower
         )
 
-    def announce(self, lineup: Lineup, in_use: bool) -> None:
-        for model in lineup.models.values():
+    def report_models(self, in_use: bool) -> None:
+        for model in self.registry.models.by_name.values():
             self.metrics.model.labels(model.name, model.version, model.device, model.precision or "none").set(in_use)
             self.metrics.scores(model.name)
 
     async def sweep(self) -> None:
         started = time.monotonic()
-        await self.batcher.sweep()
+        await self.scheduler.sweep()
         self._swept_up_to = started
 
-    async def report(self) -> None:
+    async def report_load(self) -> None:
         self.metrics.sweep_lag.set(max(time.monotonic() - self._swept_up_to - self.settings.batch_interval, 0))
-        self.metrics.queue_depth.set(self.most_requests)
-        self.most_requests = 0
+        self.metrics.queue_depth.set(self.metrics.peak_requests)
+        self.metrics.peak_requests = 0
 
     async def swap_models(self) -> None:
-        lineup = await asyncio.to_thread(self.registry.refresh)
+        models = await asyncio.to_thread(self.registry.refresh)
         self.metrics.refused_models.set(len(self.registry.refused))
-        if lineup:
-            self.announce(self.registry.lineup, in_use=False)
-            self.registry.lineup = lineup
-            self.announce(lineup, in_use=True)
-            log.info("now serving %s", lineup)
-            await self.settle(lineup)
+        if models:
+            self.report_models(in_use=False)
+            self.registry.models = models
+            self.report_models(in_use=True)
+            log.info("now serving %s", models)
+            await self.settle_capacity()
 
     async def expire(self) -> None:
-        assert self.settings.expire_after
+        if not self.settings.expire_after:
+            return
         oldest = time.time() - Step.parse(self.settings.expire_after).duration / SECOND
         ids = await self.store.list_series("", self._expiry_cursor, _EXPIRY_CHECKS_PER_CHORE)
         self._expiry_cursor = ids[-1] if len(ids) == _EXPIRY_CHECKS_PER_CHORE else ""
         for series_id, stored in zip(ids, await self.store.read(ids, ()), strict=True):
-            if stored and written_at(stored.stamp) + 1 < oldest:
+            if stored and written_at(stored.revision) + 1 < oldest:
                 await self.store.delete(series_id, stored)
 
 
-@asynccontextmanager
-async def running(settings: Settings, metrics: Metrics) -> AsyncIterator[Service]:
-    async with AsyncExitStack() as stack:
-        registry = Registry(settings)
-        store = await open_store(settings)
-        stack.push_async_callback(store.close)
-        service = Service(settings, registry, store, metrics)
-        stack.callback(service.batcher.close)
-        stack.push_async_callback(service.keeper.flush)
+async def start_service(settings: Settings, registry: Registry, metrics: Metrics, stack: AsyncExitStack) -> Service:
+    """Closing the stack stops it."""
+    store = await open_store(settings)
+    stack.push_async_callback(store.aclose)
+    service = Service(settings, registry, store, metrics)
+    stack.push_async_callback(service.scheduler.close)
 
-        await service.settle(registry.lineup, lower=settings.shrink_buffer)
-        service.writer.series_count = await store.count_series()
-        service.announce(registry.lineup, in_use=True)
-        chores = [
-            service.check_store,
-            service.report,
-            service.swap_models,
-            *[service.expire] * bool(settings.expire_after),
-        ]
-        tasks = [asyncio.create_task(_repeat(chore, _CHORE_SECONDS)) for chore in chores]
-        tasks.append(asyncio.create_task(_repeat(service.sweep, settings.batch_interval)))
-        stack.push_async_callback(_cancel, tasks)
-        yield service
+    await service.settle_capacity(lower=settings.shrink_buffer)
+    service.writer.series_count = await store.count_series()
+    service.report_models(in_use=True)
+    chores = [service.check_store, service.report_load, service.swap_models, service.expire]
+    tasks = [asyncio.create_task(_repeat(chore, _CHORE_SECONDS)) for chore in chores]
+    tasks.append(asyncio.create_task(_repeat(service.sweep, settings.batch_interval)))
+    stack.push_async_callback(_cancel, tasks)
+    return service
 
 
 async def _repeat(chore: Callable[[], Awaitable[None]], seconds: float) -> None:

@@ -9,7 +9,7 @@ import pytest
 from harness.processes import wait_for
 from harness.servers import Rollcast
 from rollcast_core.wire import MAX_BODY_BYTES, MAX_FEATURES, MAX_FORECASTS, MAX_POINTS
-from rollcast_service.api.routes.remote_write import write_request_type
+from rollcast_service.ingest.remote_write import write_request_type
 from rollcast_service.settings import Settings
 from tests.series import START, get, observations, push
 

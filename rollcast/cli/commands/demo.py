@@ -14,7 +14,7 @@ from pathlib import Path
 from rollcast import demo
 from rollcast.client import Client, ServiceError
 from rollcast_core.errors import RollcastError
-from rollcast_service.ports import require_free_port
+from rollcast_service.server import require_free_port
 
 _START_SECONDS = 60
 

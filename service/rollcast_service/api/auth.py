@@ -2,27 +2,32 @@
 
 import hmac
 from functools import lru_cache
-from typing import Literal, TypeAlias
 from urllib.parse import urlsplit
 
-from rollcast_service.errors import ForbiddenError, NoKeyError
+from rollcast_service.errors import ForbiddenError, UnauthorizedError
 from rollcast_service.settings import Settings, is_loopback
 
-Right: TypeAlias = Literal["read", "write"]
-Headers: TypeAlias = dict[bytes, bytes]
-
+_PUBLIC_PATHS = frozenset({"/", "/healthz", "/readyz", "/docs", "/openapi.json"})
 _OTHER_SITES = (b"cross-site", b"same-site")
 _NO_OTHER_SITES = "with no key this service answers no other site's pages: set ROLLCAST_API_KEY"
 
 
-class Access:
+def is_public(path: str) -> bool:
+    """Whether the path holds no data, and so needs no key."""
+    return path in _PUBLIC_PATHS or path.startswith("/static/")
+
+
+class Auth:
     def __init__(self, settings: Settings) -> None:
         self._is_open = not settings.has_key
         self._write_key, self._read_key = (
             key.get_secret_value().encode() if key else None for key in (settings.api_key, settings.read_key)
         )
 
-    def check(self, headers: Headers, right: Right) -> None:
+    def check(self, method: str, path: str, headers: dict[bytes, bytes]) -> None:
+        """Raises unless the caller may make this request."""
+        if is_public(path):
+            return
         if self._is_open:
             _require_local(headers.get(b"host", b"localhost"), headers.get(b"origin"))
             # An <img> or <script> tag sends no Origin. A link that the user follows shows nothing to its site.
@@ -34,8 +39,8 @@ class Access:
         if self._write_key and hmac.compare_digest(key, self._write_key):
             return
         if not (self._read_key and hmac.compare_digest(key, self._read_key)):
-            raise NoKeyError("this service needs a valid key: send it as `Authorization: Bearer KEY`")
-        if right == "write":
+            raise UnauthorizedError("this service needs a valid key: send it as `Authorization: Bearer KEY`")
+        if method not in ("GET", "HEAD") and path != "/forecast":  # where a POST only reads
             raise ForbiddenError("this key may only read: writing takes the service's ROLLCAST_API_KEY")
 
 

@@ -1,62 +1,64 @@
-"""The OpenAPI document: FastAPI's own, with the lean routes and the error replies added."""
+"""The OpenAPI document, from the endpoints' types."""
 
 from collections.abc import Sequence
 from typing import Any
 
 from fastapi import FastAPI
-from fastapi.openapi.utils import get_openapi
 from pydantic import TypeAdapter
+from starlette.responses import Response
 
 from rollcast_core.wire import Problem, WriteReply
-from rollcast_service.api.lean import LeanRoute
+from rollcast_service.api.auth import is_public
+from rollcast_service.api.endpoints import Endpoint
 
-_JSON = "application/json"
 
-
-def build_reference(app: FastAPI, routes: Sequence[LeanRoute]) -> dict[str, Any]:
-    document = get_openapi(title=app.title, version=app.version, summary=app.summary, routes=app.routes)
-    components = document.setdefault("components", {})
-    components["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
-    document["security"] = [{"key": []}, {}]
+def build_openapi(app: FastAPI, endpoints: Sequence[Endpoint]) -> dict[str, Any]:
+    schemas: dict[str, Any] = {}
 
     def content(kind: Any) -> dict[str, Any]:
         if kind is bytes:
             return {"content": {"application/x-protobuf": {"schema": {"type": "string", "format": "binary"}}}}
+        if kind is Response:
+            return {}
         schema = TypeAdapter(kind).json_schema(ref_template="#/components/schemas/{model}")
-        components["schemas"].update(schema.pop("$defs", {}))
-        return {"content": {_JSON: {"schema": schema}}}
+        schemas.update(schema.pop("$defs", {}))
+        return {"content": {"application/json": {"schema": schema}}}
 
-    lean: dict[str, Any] = {}
-    for route in routes:
-        parameters: list[dict[str, Any]] = [
-            {"name": name, "in": "query", "description": meaning, "schema": {"type": "string"}}
-            for name, meaning in route.parameters.items()
-        ]
-        if route.path.endswith("{series_id}"):
-            parameters.insert(0, {"name": "series_id", "in": "path", "required": True, "schema": {"type": "string"}})
-        success = {"200": content(route.reply_type)} if route.reply_type else {"204": {}}
+    paths: dict[str, Any] = {}
+    for endpoint in endpoints:
+        handler = endpoint.handler
         operation: dict[str, Any] = {
-            "tags": ["forecasts"],
-            "operationId": route.handle.__name__,
-            "summary": route.handle.__name__.replace("_", " ").title(),
-            "description": route.handle.__doc__,
-            "parameters": parameters,
-            "responses": {status: {"description": "Success", **reply} for status, reply in success.items()},
+            "tags": [handler.__module__.rpartition(".")[2]],
+            "operationId": handler.__name__,
+            "summary": handler.__name__.replace("_", " ").title(),
+            "description": handler.__doc__,
+            "parameters": _parameters(endpoint),
+            "security": [] if is_public(endpoint.path) else [{"key": []}, {}],
+            "responses": {
+                "204" if endpoint.body_type is bytes else "200": {"description": "Success"}
+                | content(endpoint.reply_type),
+                "default": {"description": "The cause and the remedy"} | content(Problem),
+            },
         }
-        if route.body_type:
-            operation["requestBody"] = {"required": True, **content(route.body_type)}
-        lean.setdefault(route.path, {})[route.method.lower()] = operation
+        if endpoint.body_type:
+            operation["requestBody"] = {"required": True} | content(endpoint.body_type)
+        paths.setdefault(endpoint.path, {})[endpoint.method.lower()] = operation
+    partly = {"description": "Some points, or the whole request, were refused"} | content(WriteReply | Problem)
+    paths["/observations"]["post"]["responses"]["422"] = partly
+    return {
+        "openapi": app.openapi_version,
+        "info": {"title": app.title, "summary": app.summary, "version": app.version},
+        "paths": paths,
+        "components": {"schemas": schemas, "securitySchemes": {"key": {"type": "http", "scheme": "bearer"}}},
+    }
 
-    document["paths"] = lean | document["paths"]
-    problem = {"description": "The cause and the remedy", **content(Problem)}
-    for operations in document["paths"].values():
-        for operation in operations.values():
-            operation["responses"].pop("422", None)
-            operation["responses"]["default"] = problem
-    for probe in ("/healthz", "/readyz"):
-        document["paths"][probe]["get"]["security"] = []
-    partly = {"description": "Some points, or the whole request, were refused", **content(WriteReply | Problem)}
-    lean["/observations"]["post"]["responses"]["422"] = partly
-    for unused in ("HTTPValidationError", "ValidationError"):
-        components["schemas"].pop(unused, None)
-    return document
+
+def _parameters(endpoint: Endpoint) -> list[dict[str, Any]]:
+    in_query = endpoint.query_type.model_json_schema()["properties"]
+    return [
+        {"name": name, "in": "path", "required": True, "schema": {"type": "string"}}
+        for name in endpoint.route.param_convertors
+    ] + [
+        {"name": name, "in": "query", "description": schema.pop("description", ""), "schema": schema}
+        for name, schema in in_query.items()
+    ]

@@ -1,82 +1,78 @@
-"""Forecasts as JSON."""
+"""JSON bodies in, and forecasts out."""
 
-from collections.abc import Iterable, Mapping
+from codecs import BOM_UTF8
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 import orjson
+from pydantic_core import from_json
 
 from rollcast_core.errors import RollcastError
-from rollcast_core.forecast.results import Leads, Timeline, timeline
+from rollcast_core.forecast.results import Timeline, timeline
 from rollcast_core.time import clock
-from rollcast_core.wire import MAX_FORECASTS
-from rollcast_service.api.parameters import Query
-from rollcast_service.engine.answer import Answer, Result, read_heading
-from rollcast_service.errors import TooLargeError
+from rollcast_core.wire import MAX_JSON_CONTAINERS
+from rollcast_service.api.parameters import ForecastQuery
+from rollcast_service.engine.encoding import EncodedForecast, ForecastHeader, read_header
+from rollcast_service.errors import MediaTypeError, TooLargeError
 
 _OPTIONS = orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_NAIVE_UTC | orjson.OPT_UTC_Z
 _IN_THE_PAST = "the whole forecast lies in the past: the series' newest value is that old"
+
+
+def read_json(body: bytes, headers: dict[bytes, bytes]) -> Any:
+    # The other types are those that a page from another site may send without asking first.
+    if b"json" not in headers.get(b"content-type", b"json").partition(b";")[0].lower():
+        raise MediaTypeError("the body must be JSON: send it with `Content-Type: application/json`")
+    if headers.get(b"content-encoding", b"identity") != b"identity":
+        raise MediaTypeError("the body must not be compressed")
+    if len(body) > MAX_JSON_CONTAINERS and body.count(b"{") + body.count(b"[") > MAX_JSON_CONTAINERS:
+        raise TooLargeError(f"a body may hold at most {MAX_JSON_CONTAINERS} objects and arrays: split the request")
+    try:
+        return from_json(body.removeprefix(BOM_UTF8))  # unlike orjson it reads NaN, which then costs one point
+    except ValueError as error:
+        raise RollcastError(f"the body is not valid JSON: {error}") from None
 
 
 def to_json(content: object) -> bytes:
     return orjson.dumps(content, option=_OPTIONS)
 
 
-def limit_forecasts(series_ids: list[str]) -> None:
-    if len(series_ids) > MAX_FORECASTS:
-        raise TooLargeError(f"a request may ask for at most {MAX_FORECASTS} forecasts: split it")
-
-
-def forecast_json(series_id: str, answer: Answer, query: Query, now: int) -> bytes:
-    """A `ForecastReply`."""
-    model, lines = answer.model, answer.lines.split(b"\n")
-    leads, timestamps, closed, end, usual, belated = _opening(model.name, model.version, model.zone, lines[0])
-    table = lines[1 + query.target_in(model) if query.target else 1]
-    reply = b'{"series_id":%b,%b,%b}' % (orjson.dumps(series_id), belated if end < now else usual, table[1:])
-    if not query.period and not closed:
+def forecast_json(series_id: str, forecast: EncodedForecast, query: ForecastQuery, zone: str) -> bytes:
+    """A `ForecastReply`. `zone` is the service's."""
+    model, lines = forecast.model, forecast.lines.split(b"\n")
+    start = _reply_start(model.name, model.version, model.zone, lines[0])
+    table = lines[1 + model.target_index(query.target) if query.target else 1]
+    fields = start.json_when_past if start.forecast_end < clock.now() else start.json
+    reply = b'{"series_id":%b,%b,%b}' % (orjson.dumps(series_id), fields, table[1:])
+    if not query.has_period and not start.header.closed:
         return reply
-    period, whole = query.period_in(model.options.timezone), orjson.loads(reply)
-    rows = period.rows(leads, timestamps, closed)
+    rows = query.period(model.options.timezone or zone).rows(start.header.leads, start.timestamps, start.header.closed)
+    whole = orjson.loads(reply)
     columns = {name: [column[row] for row in rows] for name, column in whole["forecast"].items()}
     return orjson.dumps(whole | {"forecast": columns})
 
 
-class _Opening(NamedTuple):
-    leads: Leads
+class _ReplyStart(NamedTuple):
+    header: ForecastHeader
     timestamps: Timeline
-    closed: list[int]
-    end: int
-    usual: bytes
+    forecast_end: int
+    json: bytes
     """A reply, from after the series' id to the end of the timestamps."""
-    belated: bytes
-    """The same, for after the `end`."""
+    json_when_past: bytes
 
 
 @lru_cache(maxsize=1024)
-def _opening(model: str, version: str, zone: str, heading: bytes) -> _Opening:
+def _reply_start(model: str, version: str, zone: str, header_line: bytes) -> _ReplyStart:
     """Series of a fleet mostly share one."""
-    leads, origin, imputed, method, kind, notes, closed = read_heading(heading)
-    steps = timeline(leads, zone, origin)
-    reply = {"model": model, "model_version": version, "method": method, "kind": kind}
-    timing = {"as_of": steps[0], "step": leads.step.iso, "timezone": zone, "imputed": imputed}
-    table = {"timestamp": orjson.Fragment(to_json(steps[1:]))}
-    usual, belated = (
-        to_json(reply | timing | {"notes": some, "forecast": table})[1:-2] for some in (notes, [*notes, _IN_THE_PAST])
-    )
-    return _Opening(leads, steps[1:], closed, steps.view(np.int64).item(-1) + leads.step.duration, usual, belated)
+    header = read_header(header_line)
+    step, times = header.leads.step, timeline(header.leads, zone, header.origin)
+    reply = {"model": model, "model_version": version, "method": header.method, "kind": header.kind}
+    timing = {"as_of": times[0], "step": step.iso, "timezone": zone, "imputed": header.imputed}
 
+    def with_notes(notes: Sequence[str]) -> bytes:
+        return to_json(reply | timing | {"notes": notes, "forecast": {"timestamp": times[1:]}})[1:-2]
 
-def add_forecasts(
-    reply: dict[str, Any], series_ids: Iterable[str], results: Mapping[str, Result], query: Query
-) -> None:
-    """To the lists of a `ForecastsReply`."""
-    forecasts, now = reply["forecasts"], clock.now()
-    for series_id in series_ids:
-        if isinstance(result := results[series_id], Answer):
-            try:
-                forecasts.append(orjson.Fragment(forecast_json(series_id, result, query, now)))
-                continue
-            except RollcastError as error:
-                result = error
-        reply["errors"].append({"series_id": series_id, "reason": str(result)})
+    end = times.view(np.int64).item(-1) + step.duration
+    return _ReplyStart(header, times[1:], end, with_notes(header.notes), with_notes([*header.notes, _IN_THE_PAST]))

@@ -1,40 +1,115 @@
-"""A memo: a series' cached answer and its scorecard, under a key that says what they were computed from.
+"""The forecast cache, which lives in the store. An entry holds a series' forecast and its scorecard:
 
-key | layout, the card's size | the card | the answer's lines
+    the series' revision, the model's tag | the layout, the scorecard's size | the scorecard | the encoded forecast
 
-After a restart of the store, the lines may be missing.
+An entry is current while its first two parts are. After a restart of the store, its forecast may be missing.
 """
 
 import struct
+from collections import defaultdict
 from collections.abc import Sequence
+from itertools import chain
+from typing import NamedTuple, Self
 
-from rollcast_service.engine.answer import Answer
+import numpy as np
+
+from rollcast_core.arrays import Floats, Mask
+from rollcast_core.errors import RollcastError
+from rollcast_core.forecast.results import Forecasts, Leads
+from rollcast_core.table import POINT
+from rollcast_core.time.steps import Step
+from rollcast_service.engine.encoding import EncodedForecast
+from rollcast_service.engine.scoring import Scorecards, ScoreUpdate
 from rollcast_service.engine.served_model import ServedModel
-from rollcast_service.stores.contract import MEMO_KEY_BYTES, STAMP_BYTES
+from rollcast_service.errors import unknown_series
+from rollcast_service.metrics import Metrics
+from rollcast_service.stores.contract import CACHE_KEY_BYTES, REVISION_BYTES, VALUE, CacheUpdate, SeriesBatch, Store
 
 _LAYOUT = 1
-_HEAD = struct.Struct("<II")
-_CARD_AT = MEMO_KEY_BYTES + _HEAD.size
+_SIZES = struct.Struct("<II")
+_SCORECARD_AT = CACHE_KEY_BYTES + _SIZES.size
+_NEWEST_BYTES = 5 * POINT.itemsize
 
 
-def make_memos(
-    model: ServedModel, stamps: Sequence[bytes], cards: Sequence[bytes], lines: Sequence[bytes]
-) -> list[bytes]:
-    """The cards are of one size."""
-    head = model.tag + _HEAD.pack(_LAYOUT, len(cards[0]))
-    parts = [stamp[:STAMP_BYTES] for stamp in stamps], [head] * len(stamps), cards, lines
-    return list(map(b"".join, zip(*parts, strict=True)))
-
-
-def cached_answer(model: ServedModel, stamp: bytes, memo: bytes) -> Answer | None:
-    """Only if it is this model's, of the series as it is now."""
-    if not memo.startswith(stamp[:STAMP_BYTES] + model.tag):
+def cached_result(
+    series_id: str, model: ServedModel, revision: bytes, entry: bytes
+) -> EncodedForecast | RollcastError | None:
+    """The entry's forecast, an error if there is no such series, or None if the model has to run."""
+    if not revision:
+        return unknown_series(series_id)
+    if not entry.startswith(revision[:REVISION_BYTES] + model.tag):
         return None
-    layout, card_size = _HEAD.unpack_from(memo, MEMO_KEY_BYTES)
-    lines = memo[_CARD_AT + card_size :]
-    return Answer(model, lines) if lines and layout == _LAYOUT else None
+    layout, scorecard_size = _SIZES.unpack_from(entry, CACHE_KEY_BYTES)
+    lines = entry[_SCORECARD_AT + scorecard_size :]
+    return EncodedForecast(model, lines) if lines and layout == _LAYOUT else None
 
 
-def card_in(memo: bytes) -> bytes:
-    layout, size = _HEAD.unpack_from(memo, MEMO_KEY_BYTES) if memo else (0, 0)
-    return memo[_CARD_AT : _CARD_AT + size] if layout == _LAYOUT else b""
+def scorecard_in(entry: bytes) -> bytes:
+    layout, size = _SIZES.unpack_from(entry, CACHE_KEY_BYTES) if entry else (0, 0)
+    return entry[_SCORECARD_AT : _SCORECARD_AT + size] if layout == _LAYOUT else b""
+
+
+class NewForecasts(NamedTuple):
+    """Forecasts that are yet to be cached, with what they were made from."""
+
+    model: ServedModel
+    forecasts: Forecasts
+    ids: Sequence[str]
+    revisions: Sequence[bytes]
+    old_entries: Sequence[bytes]
+    newest_points: Sequence[bytes]
+    lines: Sequence[bytes]
+
+    @classmethod
+    def of(cls, model: ServedModel, batch: SeriesBatch, forecasts: Forecasts, lines: Sequence[bytes]) -> Self:
+        newest = [points[-_NEWEST_BYTES:] for points in batch.columns[VALUE]]
+        return cls(model, forecasts, batch.ids, batch.revisions, batch.cache_entries, newest, lines)
+
+
+class CacheWriter:
+    def __init__(self, store: Store, metrics: Metrics, scoring: bool) -> None:
+        self._store, self._metrics, self._scoring = store, metrics, scoring
+
+    async def save(self, batches: list[NewForecasts]) -> list[None]:
+        """Scores the earlier forecasts against the actuals that led to these, and saves both."""
+        alike: defaultdict[tuple[ServedModel, Leads, int], list[NewForecasts]] = defaultdict(list)
+        for batch in batches:
+            alike[batch.model, batch.forecasts.leads, batch.forecasts.histories.shape[2]].append(batch)
+        prepared = [(model, *self._prepare(model, some)) for (model, _, _), some in alike.items()]
+        saved = iter(await self._store.save_cache([update for _, updates, _ in prepared for update in updates]))
+        for model, updates, added in prepared:
+            # Only what was saved: where two replicas scored the same actuals, one of them was refused.
+            totals = added[np.fromiter(saved, bool, len(updates))].sum(axis=0).tolist()
+            for counter, total in zip(self._metrics.scores(model.name), totals, strict=True):
+                counter.inc(total)
+        return [None] * len(batches)
+
+    def _prepare(self, model: ServedModel, batches: list[NewForecasts]) -> tuple[list[CacheUpdate], Floats]:
+        """The updates, and what each adds to the score metrics."""
+        _, forecasts, *parts = zip(*batches, strict=True)
+        ids, revisions, old_entries, newest_points, lines = (list(chain.from_iterable(part)) for part in parts)
+        cards, unchanged = [b""] * len(ids), np.full(len(ids), np.nan)
+        scores = ScoreUpdate(np.zeros((len(ids), 5)), unchanged, unchanged)
+        if self._scoring and model.targets:
+            leads = forecasts[0].leads
+            scorecards = Scorecards(list(map(scorecard_in, old_entries)), leads)
+            scores = scorecards.update(forecasts, _is_filling_a_step(newest_points, leads.step))
+            cards = scorecards.pack()
+        head, durable_bytes = model.tag + _SIZES.pack(_LAYOUT, len(cards[0])), _SCORECARD_AT + len(cards[0])
+        rows = zip(ids, revisions, cards, lines, old_entries, scores.worst.tolist(), scores.anomalous.tolist())  # noqa: B905
+        return [
+            CacheUpdate(
+                key, revision[:REVISION_BYTES] + head + card + text, durable_bytes, old[:CACHE_KEY_BYTES], *ranks
+            )
+            for key, revision, card, text, old, *ranks in rows
+        ], scores.added
+
+
+def _is_filling_a_step(newest_points: Sequence[bytes], step: Step) -> Mask:
+    """Whether a series' points are finer than the step, so that its last step is not yet whole."""
+    padded = b"".join([points.rjust(_NEWEST_BYTES) for points in newest_points])
+    times = np.frombuffer(padded, POINT)["time"].reshape(len(newest_points), -1)
+    gaps = np.array(list(map(len, newest_points))) // POINT.itemsize - 1
+    span = times[:, -1] - times[np.arange(len(times)), -1 - gaps]
+    is_finer: Mask = span < 0.6 * gaps * step.duration
+    return is_finer

@@ -8,6 +8,9 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from pydantic import TypeAdapter
+
+from rollcast_core.bundle.folders import write_atomically
 from rollcast_core.bundle.loading import Bundle, open_bundle
 from rollcast_core.bundle.manifest import MANIFEST_FILE
 from rollcast_core.bundle.runtime import DeviceUnavailableError, is_installed
@@ -19,19 +22,21 @@ from rollcast_service.settings import Settings
 
 log = logging.getLogger(__name__)
 
+_ROUTES = TypeAdapter(dict[str, Route])
+_MODEL_SET = "(all models)"
 _NO_ROUTE = f"no model's route matches this series' id: add one to {ROUTES_FILE}"
 
 
-class Lineup:
-    """The models in service at one moment. A change on disk makes a new lineup."""
+class ModelSet:
+    """The models in service at one moment. A change on disk makes a new set."""
 
     def __init__(self, bundles: Mapping[str, Bundle], routes: Mapping[str, Route] | None, settings: Settings) -> None:
         zones = {bundle.manifest.spec.zone for bundle in bundles.values() if not bundle.manifest.spec.any_step}
         self.zone = settings.timezone or (zones.pop() if len(zones) == 1 else "UTC")
         self._bundles, self._settings = bundles, settings
-        self.models = {name: ServedModel(bundle, settings, self.zone) for name, bundle in bundles.items()}
-        self.models.setdefault(BASELINE, ServedModel(None, settings, self.zone))
-        self._served = {Route(model=name): model for name, model in self.models.items()}
+        self.by_name = {name: ServedModel(bundle, settings, self.zone) for name, bundle in bundles.items()}
+        self.by_name.setdefault(BASELINE, ServedModel(None, settings, self.zone))
+        self._served = {Route(model=name): model for name, model in self.by_name.items()}
         self.routes = routes = dict(routes or routes_by_name(bundles))
         self._matchers = [
             (re.compile(fnmatch.translate(pattern)).match, self._serving(route)) for pattern, route in routes.items()
@@ -47,18 +52,19 @@ class Lineup:
             self._served[route] = ServedModel(self._bundles.get(route.model), self._settings, self.zone, route.options)
         return self._served[route]
 
-    def in_place_of(self, routed: ServedModel, asked: ServedModel | None) -> ServedModel:
-        """The model that a request asks for, under the settings of the series' route as far as it can take them."""
+    def choose(self, series_id: str, asked: ServedModel | None) -> ServedModel:
+        """The series' own model, or the one asked for, under as many of the route's settings as it can take."""
+        routed = self.route(series_id)
         if asked is None or (asked.name == routed.name and routed is not self._unrouted):
             return routed
-        if asked.name in self.models:  # else it has been retired since the request came
+        if asked.name in self.by_name:  # else it has been retired since the request came
             for options in (routed.options, routed.options.replacing(step=None, horizon=None)):
                 with suppress(RollcastError):
                     return self._serving(Route(model=asked.name, options=options))
         return asked
 
     def __str__(self) -> str:
-        bundled = [model for model in self.models.values() if model.bundle]
+        bundled = [model for model in self.by_name.values() if model.bundle]
         names = (f"{model.name} {model.version} ({model.precision or BASELINE} on {model.device})" for model in bundled)
         return ", ".join(names) or "the baseline"
 
@@ -82,15 +88,18 @@ class Lineup:
         return model.name in routed or (model.name == BASELINE and "*" not in self.routes)
 
     def named(self, name: str) -> ServedModel:
-        if name not in self.models:
-            raise NotFoundError(f"there is no model {name!r}: the models are {', '.join(self.models)}")
-        return self.models[name]
+        if name not in self.by_name:
+            raise NotFoundError(f"there is no model {name!r}: the models are {', '.join(self.by_name)}")
+        return self.by_name[name]
 
 
 class Registry:
-    def __init__(self, settings: Settings) -> None:
-        """Raises if anything on disk cannot be served. Later, `refresh` keeps what works in its place."""
-        self._settings = settings
+    def __init__(self, settings: Settings, routes_note: Path | None = None) -> None:
+        """Raises if anything on disk cannot be served. Later, `refresh` keeps what works in its place.
+
+        Workers note their routes in `routes_note`, so that one which starts later can serve what the others do.
+        """
+        self._settings, self._routes_note = settings, routes_note
         self._is_one_bundle = bool(settings.path and (settings.path / MANIFEST_FILE).exists())
         self._bundles: dict[str, Bundle] = {}
         self._routes: dict[str, Route] | None = None
@@ -99,30 +108,43 @@ class Registry:
         """What is on disk and not in service, with the reason."""
         if settings.device not in ("auto", "cpu") and not is_installed(settings.device):
             raise DeviceUnavailableError(settings.device)
+        if self._routes_note and self._routes_note.exists():
+            self._routes = _ROUTES.validate_json(self._routes_note.read_bytes())
+        needed = None if self._routes is None else {route.model for route in self._routes.values()} - {BASELINE}
         self._load()
-        if self.refused:
+        if self.refused and (needed is None or needed - self._bundles.keys()):
             raise RollcastError("; ".join(self.refused.values()))
         if settings.path and not self._bundles:
             raise RollcastError(f"{settings.path} is no bundle and holds none: make one with `rollcast export`")
-        self.lineup = Lineup(self._bundles, self._routes, settings)
+        self.models = self._build()
 
-    def refresh(self) -> Lineup | None:
-        """A checked and warmed lineup, if the disk holds a new one. Slow, so it belongs on a thread."""
-        in_service, refused = self._in_service(), self.refused
+    def refresh(self) -> ModelSet | None:
+        """A checked and warmed set, if the disk holds a new one. Slow, so it belongs on a thread."""
+        refused_before, models = dict(self.refused), None
         self._load()
-        for _, reason in self.refused.items() - refused.items():
+        try:
+            if self._on_disk() != self._built_from:
+                models = self._build()
+            self.refused.pop(_MODEL_SET, None)
+        except Exception as error:  # such as a lack of memory, so the next call tries again
+            self.refused[_MODEL_SET] = f"the new models could not be put in service: {error!r}"
+        for _, reason in self.refused.items() - refused_before.items():
             log.error("not loaded: %s", reason)
-        if self._in_service() == in_service:
-            return None
-        lineup = Lineup(self._bundles, self._routes, self._settings)
-        if lineup.routes != self.lineup.routes:
-            names = {pattern: route.model for pattern, route in lineup.routes.items()}
+        if models and models.routes != self.models.routes:
+            names = {pattern: route.model for pattern, route in models.routes.items()}
             log.warning("the routes are now %s (%s sets them)", names, ROUTES_FILE)
-        if lineup.zone != self.lineup.zone:
-            log.warning("timestamps with no offset are now read in %s (--timezone sets the zone)", lineup.zone)
-        return lineup
+        if models and models.zone != self.models.zone:
+            log.warning("timestamps with no offset are now read in %s (--timezone sets the zone)", models.zone)
+        return models
 
-    def _in_service(self) -> object:
+    def _build(self) -> ModelSet:
+        models = ModelSet(self._bundles, self._routes, self._settings)
+        if self._routes_note:
+            write_atomically(self._routes_note, _ROUTES.dump_json(models.routes))
+        self._built_from = self._on_disk()
+        return models
+
+    def _on_disk(self) -> object:
         """The routes as a list, since their order counts."""
         return self._bundles, list((self._routes or {}).items())
 

@@ -1,30 +1,29 @@
-"""One batch, from the store through the model and back."""
+"""Takes one batch from the store through a model."""
 
 import asyncio
 import time
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
 
-from rollcast_core.forecast.forecaster import Outcome
+from rollcast_core.forecast.forecaster import ForecastGroup
 from rollcast_core.forecast.results import Forecasts
 from rollcast_core.forecast.table import BAND
 from rollcast_core.table import POINT, Series
-from rollcast_service.engine.answer import Answer, Result, to_lines
-from rollcast_service.engine.cache import cached_answer
-from rollcast_service.engine.keeper import Computed, Keeper
+from rollcast_service.engine.cache import NewForecasts, cached_result
+from rollcast_service.engine.encoding import EncodedForecast, ForecastResults, encode_forecasts
 from rollcast_service.engine.served_model import ServedModel
-from rollcast_service.errors import unknown_series
 from rollcast_service.metrics import Metrics
-from rollcast_service.stores.contract import VALUE, Found, Store
+from rollcast_service.stores.contract import VALUE, SeriesBatch, Store
 
 # Handing a batch to a thread costs more than a quick one takes, so only slower ones leave the event loop.
 _INLINE_SECONDS = 0.008
 
 
-class Wish(NamedTuple):
-    """What a request wants in place of a series' usual forecast."""
+class ForecastOptions(NamedTuple):
+    """What a request wants in place of its series' route and the usual band."""
 
     model: ServedModel | None = None
     levels: tuple[float, ...] = BAND
@@ -34,68 +33,65 @@ class Wish(NamedTuple):
         return self.levels == BAND
 
 
-USUAL = Wish()
+DEFAULT_OPTIONS = ForecastOptions()
 
 
-class Pipeline:
-    def __init__(self, store: Store, keeper: Keeper, metrics: Metrics) -> None:
-        self._store, self._keeper, self._metrics = store, keeper, metrics
+class Runner:
+    def __init__(self, store: Store, metrics: Metrics) -> None:
+        self._store, self._metrics = store, metrics
         # Two, so that one batch is prepared while the graph runs the other.
         self._threads = ThreadPoolExecutor(2, "model")
 
     def close(self) -> None:
         self._threads.shutdown(cancel_futures=True)
 
-    async def read(self, ids: list[str], model: ServedModel) -> Found:
-        started = time.perf_counter()
-        found = await self._store.read(ids, model.columns)
-        self._metrics.stage("store").observe(time.perf_counter() - started)
-        return found
+    async def read(self, series_ids: Sequence[str], model: ServedModel) -> SeriesBatch:
+        with self._metrics.stage("store").time():
+            return await self._store.read(series_ids, model.columns)
 
-    async def answer(self, found: Found, routed: ServedModel, source: str, wish: Wish = USUAL) -> dict[str, Result]:
-        """Computes what is not cached. A series' usual forecast is then scored and cached."""
-        model, may_be_cached = wish.model or routed, wish.may_be_cached
-        results: dict[str, Result] = {}
-        for series_id, stamp, memo in zip(found.ids, found.stamps, found.memos, strict=True):
-            if not stamp:
-                results[series_id] = unknown_series(series_id)
-            elif may_be_cached and (answer := cached_answer(model, stamp, memo)):
-                results[series_id] = answer
-        due = found.take([row for row, key in enumerate(found.ids) if key not in results]) if results else found
+    async def run(
+        self, batch: SeriesBatch, model: ServedModel, options: ForecastOptions, source: str
+    ) -> tuple[ForecastResults, list[NewForecasts]]:
+        """A result for every series, and the forecasts that had to be computed as they were not in the cache."""
+        results: ForecastResults = {}
+        for series_id, revision, entry in zip(batch.ids, batch.revisions, batch.cache_entries, strict=True):
+            if result := cached_result(series_id, model, revision, entry if options.may_be_cached else b""):
+                results[series_id] = result
+        due = batch.take([row for row, key in enumerate(batch.ids) if key not in results]) if results else batch
         if not due.ids:
-            return results
+            return results, []
         self._metrics.batch_size(source).observe(len(due.ids))
-        for rows, outcome in await self._forecast(_to_series(due), model):
+        new_forecasts = []
+        for rows, forecasts in await self._forecast(_to_series(due), model):
             some = due if len(rows) == len(due.ids) else due.take(rows)
-            if isinstance(outcome, Forecasts):
-                lines = to_lines(outcome, wish.levels)
-                results.update(zip(some.ids, map(Answer, [model] * len(rows), lines), strict=True))
-                if model is routed and may_be_cached:
-                    await self._keeper.keep(Computed.of(model, some, outcome, lines))
+            if isinstance(forecasts, Forecasts):
+                lines = encode_forecasts(forecasts, options.levels)
+                results.update(zip(some.ids, map(EncodedForecast, [model] * len(rows), lines), strict=True))
+                new_forecasts.append(NewForecasts.of(model, some, forecasts, lines))
             else:
-                results.update(dict.fromkeys(some.ids, outcome))
-        return results
+                results.update(dict.fromkeys(some.ids, forecasts))
+        return results, new_forecasts
 
-    async def _forecast(self, batch: list[Series], model: ServedModel) -> list[Outcome]:
+    async def _forecast(self, batch: list[Series], model: ServedModel) -> list[ForecastGroup]:
         if model.device == "cpu" and model.cpu_seconds_per_series * len(batch) < _INLINE_SECONDS:
-            return self._measured(batch, model)
-        return await asyncio.wrap_future(self._threads.submit(self._measured, batch, model))
+            return self._forecast_and_measure(batch, model)
+        return await asyncio.wrap_future(self._threads.submit(self._forecast_and_measure, batch, model))
 
-    def _measured(self, batch: list[Series], model: ServedModel) -> list[Outcome]:
+    def _forecast_and_measure(self, batch: list[Series], model: ServedModel) -> list[ForecastGroup]:
         started = time.perf_counter()
-        outcomes, metrics = model.forecast(batch), self._metrics
+        groups, metrics = model.forecast(batch), self._metrics
         metrics.stage("inference").observe(model.latest.inference_seconds)
         metrics.stage("preparation").observe(time.perf_counter() - started - model.latest.inference_seconds)
         for method in ("model", "baseline"):
-            count = sum(outcome.methods.count(method) for _, outcome in outcomes if isinstance(outcome, Forecasts))
+            count = sum(result.methods.count(method) for _, result in groups if isinstance(result, Forecasts))
             metrics.forecasts(model.name, method).inc(count)
-        return outcomes
+        return groups
 
 
-def _to_series(found: Found) -> list[Series]:
-    batch = [Series(np.frombuffer(points, POINT)) for points in found.columns[VALUE]]
-    for row, catalog in enumerate(found.catalogs):
+def _to_series(stored: SeriesBatch) -> list[Series]:
+    batch = [Series(np.frombuffer(points, POINT)) for points in stored.columns[VALUE]]
+    for row, catalog in enumerate(stored.catalogs):
         if catalog:
-            held = ((name, found.columns[name][row] if name in found.columns else b"") for name in catalog)
+            held = ((name, stored.columns[name][row] if name in stored.columns else b"") for name in catalog)
             batch[row].features = {name: np.frombuffer(points, POINT) for name, points in held}
     return batch

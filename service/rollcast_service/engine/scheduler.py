@@ -1,115 +1,186 @@
-"""One batcher, two sources: requests, which are served at once, and the sweep of changed series."""
+"""Decides what is batched with what, what goes first, and how long anything waits."""
 
 import asyncio
+import contextlib
+import logging
 from collections import defaultdict
 from collections.abc import AsyncIterator, Sequence
-from typing import TypeAlias
+from typing import NamedTuple
 
-from rollcast_service.engine.answer import Result
-from rollcast_service.engine.cache import cached_answer
-from rollcast_service.engine.coalescer import Coalescer
-from rollcast_service.engine.keeper import Keeper
+from rollcast_service.engine.batch_queue import BatchQueue
+from rollcast_service.engine.cache import CacheWriter, NewForecasts, cached_result
+from rollcast_service.engine.encoding import ForecastResults
 from rollcast_service.engine.registry import Registry
-from rollcast_service.engine.right_of_way import RightOfWay
-from rollcast_service.engine.runner import USUAL, Pipeline, Wish
+from rollcast_service.engine.runner import DEFAULT_OPTIONS, ForecastOptions, Runner
 from rollcast_service.engine.served_model import ServedModel
-from rollcast_service.errors import unknown_series
+from rollcast_service.errors import UnavailableError
+from rollcast_service.ingest.validation import ObservationBatch
+from rollcast_service.ingest.writer import Writer
 from rollcast_service.metrics import Metrics
-from rollcast_service.stores.contract import Store
+from rollcast_service.settings import Settings
+from rollcast_service.stores.contract import SeriesBatch, Store
 
-_BATCHES_PER_CLAIM = 16
+log = logging.getLogger(__name__)
 
-_Request: TypeAlias = tuple[Sequence[str], Wish]
+_POINTS_PER_WRITE = 20_000
+_SERIES_PER_CACHE_CALL = 256
+_MAX_UNSAVED = 1024
+_SWEEP_BATCHES_PER_CLAIM = 16
+# While requests keep coming, the sweep leaves the core idle in between, so that the store need not queue for one.
+_SWEEP_PAUSE_SECONDS = 0.01
+_LONGEST_SWEEP_WAIT_SECONDS = 0.05
 
 
-class Batcher:
-    """Every read starts after its request came, so an answer reflects every write acknowledged before it."""
+class _Request(NamedTuple):
+    series_ids: Sequence[str]
+    options: ForecastOptions
 
-    def __init__(self, store: Store, registry: Registry, keeper: Keeper, metrics: Metrics, batch_size: int) -> None:
-        self._store, self._registry, self._keeper, self.batch_size = store, registry, keeper, batch_size
-        self.right_of_way = RightOfWay()
-        self._pipeline = Pipeline(store, keeper, metrics)
-        self._requests = Coalescer(self._serve, batch_size, lanes=2, on_wait=metrics.stage("queue").observe)
 
-    def close(self) -> None:
-        self._pipeline.close()
+class Scheduler:
+    """Work passes through up to four queues: write, look up in the cache, run the model, save to the cache.
 
-    async def cached(self, series_ids: Sequence[str], wishes: Sequence[Wish]) -> list[Result | None]:
-        """None where there is no current forecast. Every wish must be one that `may_be_cached`."""
-        found, lineup = await self._store.read(series_ids, ()), self._registry.lineup
-        return [
-            cached_answer(lineup.in_place_of(lineup.route(series_id), wish.model), stamp, memo)
-            if stamp
-            else unknown_series(series_id)
-            for series_id, wish, stamp, memo in zip(series_ids, wishes, found.stamps, found.memos, strict=True)
-        ]
+    Every read starts after its request came, so a forecast reflects every write acknowledged before it.
+    """
 
-    def compute(self, series_ids: Sequence[str], wish: Wish) -> asyncio.Future[dict[str, Result]]:
-        """For up to one batch of series that are unlikely to be cached. The results may hold others' series too."""
-        return self._requests.submit((series_ids, wish), len(series_ids))
+    def __init__(self, store: Store, registry: Registry, writer: Writer, metrics: Metrics, settings: Settings) -> None:
+        self._store, self._registry, self._batch_size = store, registry, settings.batch_size
+        self._runner = Runner(store, metrics)
+        # One write at a time, so that they reach the store in the order they came. A batch of the model costs as
+        # much as ten requests whatever its size, so it pays to wait a moment for the callers to come back.
+        self._writes = BatchQueue(writer.write, _POINTS_PER_WRITE, fill_seconds=0.001)
+        self._lookups = BatchQueue(self._look_up, _SERIES_PER_CACHE_CALL, concurrency=2)
+        self._runs = BatchQueue(self._run, self._batch_size, concurrency=2, observe_wait=metrics.stage("queue").observe)
+        save = CacheWriter(store, metrics, settings.scoring).save
+        self._saves = BatchQueue(save, _SERIES_PER_CACHE_CALL, concurrency=2, fill_seconds=0.05)
+        self._unsaved: set[asyncio.Future[None]] = set()
+        self._has_had_requests, self._sweep_turn = False, asyncio.Lock()
 
-    async def forecast(self, series_ids: Sequence[str], wish: Wish = USUAL) -> dict[str, Result]:
-        """The same, from the cache where that is current."""
-        cached = zip(series_ids, await self.cached(series_ids, [wish] * len(series_ids)), strict=True)
-        results = {series_id: result for series_id, result in cached if result}
-        due = [series_id for series_id in series_ids if series_id not in results]
-        return (await self.compute(due, wish)) | results if due else results
+    async def close(self) -> None:
+        await self.flush()
+        self._runner.close()
+
+    def write(self, observations: ObservationBatch) -> asyncio.Future[None]:
+        """Done once each observation is either stored or among the batch's rejections."""
+        return self._writes.submit(observations, len(observations))
+
+    async def forecast(
+        self, series_ids: Sequence[str], options: ForecastOptions = DEFAULT_OPTIONS, just_written: bool = False
+    ) -> ForecastResults:
+        """For up to one batch of series, from the cache where it is current. The results may hold other series too."""
+        cached: ForecastResults = {}
+        if options.may_be_cached and not just_written:
+            cached = await self._lookups.submit(_Request(series_ids, options), len(series_ids))
+            if len(cached) == len(series_ids):
+                return cached
+            series_ids = [series_id for series_id in series_ids if series_id not in cached]
+        computed = await self._runs.submit(_Request(series_ids, options), len(series_ids))
+        return computed | cached if cached else computed
 
     async def forecast_many(
-        self, series_ids: Sequence[str], wish: Wish = USUAL, just_written: bool = False
-    ) -> AsyncIterator[tuple[Sequence[str], dict[str, Result]]]:
-        """A batch at a time and in order, with two under way, so that other requests get their turns in between."""
-        work = self.compute if just_written or not wish.may_be_cached else self.forecast
-        chunks = [series_ids[at : at + self.batch_size] for at in range(0, len(series_ids), self.batch_size)]
-        under_way: list[asyncio.Future[dict[str, Result]]] = []
+        self, series_ids: Sequence[str], options: ForecastOptions = DEFAULT_OPTIONS, just_written: bool = False
+    ) -> AsyncIterator[tuple[Sequence[str], ForecastResults]]:
+        """Yields each batch of ids with its results. Only the next is queued early, so other requests get turns."""
+        batches = self._in_batches(series_ids)
+        ahead: list[asyncio.Task[ForecastResults]] = []
         try:
-            for number, chunk in enumerate(chunks):
-                under_way += [
-                    asyncio.ensure_future(work(ids, wish)) for ids in chunks[number + len(under_way) : number + 2]
-                ]
-                yield chunk, await under_way.pop(0)
+            for number, ids in enumerate(batches):
+                results = ahead.pop() if ahead else self.forecast(ids, options, just_written)
+                if number + 1 < len(batches):
+                    ahead.append(asyncio.create_task(self.forecast(batches[number + 1], options, just_written)))
+                yield ids, await results
         finally:
-            for future in under_way:
-                future.cancel()
+            for task in ahead:
+                task.cancel()
 
     async def sweep(self) -> None:
-        """Forecasts every changed series, in full batches."""
+        """Forecasts and caches every series that has changed, in full batches, behind the requests."""
         waiting: defaultdict[ServedModel, list[str]] = defaultdict(list)
-        async for ids in self._store.claim_changed(self.batch_size * _BATCHES_PER_CLAIM):
-            for model, routed in self._registry.lineup.by_route(ids).items():
-                waiting[model] += routed
-            for model, queue in waiting.items():
-                whole = len(queue) - len(queue) % self.batch_size
+        async for ids in self._store.claim_changed(self._batch_size * _SWEEP_BATCHES_PER_CLAIM):
+            for model, routed in self._registry.models.by_route(ids).items():
+                queue = waiting[model] + routed
+                whole = len(queue) - len(queue) % self._batch_size
+                waiting[model] = queue[whole:]
                 await self._sweep(queue[:whole], model)
-                del queue[:whole]
         for model, queue in waiting.items():
             await self._sweep(queue, model)
-        await self._keeper.flush()
+        await self.flush()
 
-    async def _sweep(self, ids: list[str], model: ServedModel) -> None:
-        batches = [ids[at : at + self.batch_size] for at in range(0, len(ids), self.batch_size)]
+    async def flush(self) -> None:
+        """Waits until the forecasts computed so far are scored and cached."""
+        if self._unsaved:
+            self._saves.stop_filling()
+            await asyncio.wait(self._unsaved)
 
-        async def lane() -> None:
+    async def _look_up(self, requests: list[_Request]) -> list[ForecastResults]:
+        stored = await self._store.read([series_id for request in requests for series_id in request.series_ids], ())
+        rows, models = zip(stored.revisions, stored.cache_entries, strict=True), self._registry.models
+        return [
+            {
+                series_id: result
+                for series_id in series_ids
+                if (result := cached_result(series_id, models.choose(series_id, options.model), *next(rows)))
+            }
+            for series_ids, options in requests
+        ]
+
+    async def _run(self, requests: list[_Request]) -> list[ForecastResults]:
+        self._has_had_requests, models = True, self._registry.models
+        wanted: defaultdict[ForecastOptions, dict[str, None]] = defaultdict(dict)
+        for series_ids, options in requests:
+            wanted[options] |= dict.fromkeys(series_ids)
+        results: dict[ForecastOptions, ForecastResults] = {options: {} for options in wanted}
+        for options, all_ids in wanted.items():
+            for routed, ids in models.by_route(all_ids).items():
+                model = models.choose(ids[0], options.model)
+                batch = await self._runner.read(ids, model)
+                should_save = model is routed and options.may_be_cached
+                results[options] |= await self._compute(batch, model, options, "request", should_save)
+        return [results[request.options] for request in requests]
+
+    async def _sweep(self, series_ids: list[str], model: ServedModel) -> None:
+        batches = self._in_batches(series_ids)
+
+        async def work() -> None:
             while batches:
-                found = await self._pipeline.read(batches.pop(), model)
-                await self.right_of_way.give_way()
-                await self._pipeline.answer(found, model, "sweep")
+                batch = await self._runner.read(batches.pop(), model)
+                await self._yield_to_requests()
+                await self._compute(batch, model, DEFAULT_OPTIONS, "sweep", should_save=True)
 
-        # Two lanes, so that the store reads one batch while the model runs the other.
-        for outcome in await asyncio.gather(lane(), lane(), return_exceptions=True):
-            if outcome:
-                raise outcome
+        # Two at once, so that the store reads one batch while the model runs the other.
+        for error in await asyncio.gather(work(), work(), return_exceptions=True):
+            if error:
+                raise error
 
-    async def _serve(self, requests: list[_Request]) -> list[dict[str, Result]]:
-        wanted: defaultdict[Wish, list[str]] = defaultdict(list)
-        for ids, wish in requests:
-            wanted[wish] += ids
-        results: dict[Wish, dict[str, Result]] = {wish: {} for wish in wanted}
-        with self.right_of_way:
-            for wish, all_ids in wanted.items():
-                lineup = self._registry.lineup
-                for routed, ids in lineup.by_route(dict.fromkeys(all_ids)).items():
-                    model = lineup.in_place_of(routed, wish.model)
-                    found = await self._pipeline.read(ids, model)
-                    results[wish] |= await self._pipeline.answer(found, routed, "request", Wish(model, wish.levels))
-        return [results[wish] for _, wish in requests]
+    async def _yield_to_requests(self) -> None:
+        """A request needs many turns of the event loop, and a batch of the sweep would lengthen each of them."""
+        async with self._sweep_turn:
+            pause, self._has_had_requests = _SWEEP_PAUSE_SECONDS if self._has_had_requests else 0, False
+            await asyncio.sleep(pause)
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_LONGEST_SWEEP_WAIT_SECONDS):
+                    await self._runs.is_idle.wait()
+
+    async def _compute(
+        self, batch: SeriesBatch, model: ServedModel, options: ForecastOptions, source: str, should_save: bool
+    ) -> ForecastResults:
+        results, new_forecasts = await self._runner.run(batch, model, options, source)
+        for new in new_forecasts if should_save else ():
+            await self._save(new)
+        return results
+
+    async def _save(self, new: NewForecasts) -> None:
+        """Saving goes on behind the request, which waits only while that is far behind."""
+        saving = self._saves.submit(new, len(new.ids))
+        self._unsaved.add(saving)
+        saving.add_done_callback(self._after_saving)
+        if self._saves.queued_size > _MAX_UNSAVED:
+            await asyncio.wait([saving])
+
+    def _after_saving(self, saving: asyncio.Future[None]) -> None:
+        """A lost cache entry is computed again, and its actuals are scored then."""
+        self._unsaved.discard(saving)
+        if not isinstance(error := saving.exception(), UnavailableError | None):
+            log.error("forecasts could not be cached", exc_info=error)
+
+    def _in_batches(self, series_ids: Sequence[str]) -> list[Sequence[str]]:
+        return [series_ids[at : at + self._batch_size] for at in range(0, len(series_ids), self._batch_size)]

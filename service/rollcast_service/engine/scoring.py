@@ -33,7 +33,7 @@ def _card_type(leads: int) -> np.dtype[np.void]:
     return np.dtype([*sums, *held, *shares, *upcoming, *newest])
 
 
-class Update(NamedTuple):
+class ScoreUpdate(NamedTuple):
     added: Floats
     """[B, 5]: to each of the sums, and then the new anomalies."""
     worst: Floats
@@ -61,7 +61,7 @@ class Scorecards:
         with np.errstate(all="ignore"):
             return np.where(error == naive_error, 1.0, np.minimum(error / naive_error, _FARTHEST))
 
-    def update(self, batches: Sequence[Forecasts], is_open: Mask) -> Update:
+    def update(self, batches: Sequence[Forecasts], is_open: Mask) -> ScoreUpdate:
         """Takes in the actuals that led to new forecasts. Where a last step `is_open`, it is not yet whole."""
         cards, (step, first_lead, _) = self.cards, self._leads
         width, origins = step.width, np.concatenate([batch.origins for batch in batches])
@@ -87,7 +87,7 @@ class Scorecards:
         # Ranked early once, and then whenever a held forecast has been scored to its end.
         is_ranked = (cards["sums"][:, 0] >= _FIRST_RANKED_AT) & (is_spent | ~was_ranked)
         anomalous = np.where(is_anomalous, cards["distance"], np.where(was_anomalous, 0, np.nan))
-        return Update(added, np.where(is_ranked, self.relative_errors(), np.nan), anomalous)
+        return ScoreUpdate(added, np.where(is_ranked, self.relative_errors(), np.nan), anomalous)
 
     def _score(self, histories: Floats, steps_on: Ints, reached: Ints, season: int) -> Floats:
         """Scores each held forecast up to the lead that its series has `reached`."""

@@ -13,8 +13,9 @@ import numpy as np
 
 from rollcast_core.arrays import Floats32
 from rollcast_core.bundle.loading import Bundle
+from rollcast_core.errors import RollcastError
 from rollcast_core.forecast.any_step import AnyStepForecaster
-from rollcast_core.forecast.forecaster import ModelForecaster, NotForecastableError, Outcome
+from rollcast_core.forecast.forecaster import ForecastGroup, ModelForecaster, NotForecastableError
 from rollcast_core.forecast.results import Forecasts
 from rollcast_core.preprocess.windows import Inputs, Predictor
 from rollcast_core.series_options import SeriesOptions
@@ -28,6 +29,7 @@ from rollcast_service.stores.contract import VALUE
 log = logging.getLogger(__name__)
 
 _NO_OPTIONS = SeriesOptions()
+_FAILED = "the model failed on this series: the service's log has the cause"
 _TOO_SHORT = "the file that this model was trained on was too short for a network"
 
 
@@ -96,15 +98,21 @@ class ServedModel:
         ahead = round(spec.horizon * spec.points_per_step) if any(spec.known_channels) else 0
         return min(max(spec.buffer_points, ahead), MAX_BUFFER)
 
-    def forecast(self, batch: Sequence[Series]) -> list[Outcome]:
+    def target_index(self, name: str) -> int:
+        if name == "value":
+            return 0
+        if name not in self.targets:
+            raise RollcastError(f"model {self.name} has no target {name!r}: it has {list(self.targets)}")
+        return self.targets.index(name)
+
+    def forecast(self, batch: Sequence[Series]) -> list[ForecastGroup]:
         started, self.latest.inference_seconds = time.thread_time(), 0.0
-        outcomes = self._forecast_each_if_need_be(batch)
-        if self._note:
-            for _, outcome in outcomes:
-                if isinstance(outcome, Forecasts):
-                    outcome.notes = [(*notes, self._note) for notes in outcome.notes]
+        groups = self._forecast_each_if_need_be(batch)
+        for _, result in groups:
+            if self._note and isinstance(result, Forecasts):
+                result.notes = [(*notes, self._note) for notes in result.notes]
         self.cpu_seconds_per_series = (time.thread_time() - started) / len(batch)
-        return outcomes
+        return groups
 
     def warm_up(self) -> None:
         """Builds the caches that a first batch would wait for. A model that cannot forecast fails here."""
@@ -124,11 +132,12 @@ class ServedModel:
         self.latest.inference_seconds += time.perf_counter() - started
         return output
 
-    def _forecast_each_if_need_be(self, batch: Sequence[Series]) -> list[Outcome]:
+    def _forecast_each_if_need_be(self, batch: Sequence[Series]) -> list[ForecastGroup]:
         try:
             return self._forecaster.forecast(batch)
         except Exception:
             if len(batch) > 1:  # one bad series must not fail its batch-mates
-                return [([row], self._forecast_each_if_need_be([one])[0][1]) for row, one in enumerate(batch)]
+                alone = (self._forecast_each_if_need_be([series])[0].result for series in batch)
+                return [ForecastGroup([row], result) for row, result in enumerate(alone)]
             log.exception("model %s failed on a series", self.name)
-            return [([0], NotForecastableError("the model failed on this series: the service's log has the cause"))]
+            return [ForecastGroup([0], NotForecastableError(_FAILED))]

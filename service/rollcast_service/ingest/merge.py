@@ -3,7 +3,7 @@
 import hashlib
 from bisect import bisect_left
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple, TypeAlias
 
@@ -13,29 +13,48 @@ from rollcast_core.preprocess.strays import LIVE_WITHIN, MOST_STRAYS
 from rollcast_core.table import POINT, Points, category_code
 from rollcast_core.time import clock
 from rollcast_core.wire import MAX_FEATURES
-from rollcast_service.stores.contract import VALUE, Edit, Replacement, Stored, column_capacity, time_at
+from rollcast_service.stores.contract import VALUE, Edit, Replacement, StoredSeries, column_capacity, time_at
 
 Column: TypeAlias = tuple[str, str]
 """A series id and a column name."""
 
 
+TOO_MANY_FEATURES = f"a series holds at most {MAX_FEATURES} features"
+
+
 @dataclass(slots=True)
 class Writes:
-    points: dict[Column, dict[int, float]] = field(default_factory=dict)
+    points: dict[Column, dict[int, float]]
     """Values by time."""
-    texts: dict[Column, set[str]] = field(default_factory=dict)
+    texts: dict[Column, set[str]]
     """The categories whose codes are among the points."""
-    for_sweep: bool = True
+    withdrawals: dict[str, set[int]]
+    """By series, times ahead of the clock that were sent null. That takes no room: it only removes a value there."""
+    for_sweep: bool
     """False where the request that writes the series also forecasts them."""
 
+    @staticmethod
+    def combine(all_writes: list["Writes"]) -> "Writes":
+        """Adds the later ones to the first."""
+        combined = all_writes[0]
+        for writes in all_writes[1:]:
+            combined.for_sweep |= writes.for_sweep
+            for column, points in writes.points.items():
+                combined.points.setdefault(column, {}).update(points)
+            for column, texts in writes.texts.items():
+                combined.texts.setdefault(column, set()).update(texts)
+            for series_id, times in writes.withdrawals.items():
+                combined.withdrawals.setdefault(series_id, set()).update(times)
+        return combined
 
-class Refusal(NamedTuple):
+
+class ColumnRejection(NamedTuple):
     reason: str
-    times: frozenset[int] | None = None
+    times: set[int] | None = None
     """None for all of the column's points."""
 
 
-Refusals: TypeAlias = dict[Column, Refusal]
+ColumnRejections: TypeAlias = dict[Column, ColumnRejection]
 
 
 @lru_cache(maxsize=4096)
@@ -48,42 +67,54 @@ def text_token(column: str, text: str) -> str:
 class Merger:
     capacity: int
     texts: dict[Column, set[str]]
-    refusals: Refusals
-    """Added to as points are refused."""
+    rejections: ColumnRejections
+    """Added to as points are left out."""
 
-    def merge(self, series_id: str, stored: Stored | None, runs: dict[str, bytes], limit_ahead: bool) -> Replacement:
-        """The columns that the runs change. `stored` must hold those columns and the value."""
+    def merge(
+        self, series_id: str, stored: StoredSeries | None, sent: dict[str, bytes], limit_ahead: bool
+    ) -> Replacement:
+        """The columns that the points `sent` change. `stored` must hold those columns and the value."""
         held, catalog = (stored.columns, dict(stored.catalog)) if stored else ({}, {})
         edits: dict[str, Edit] = {}
-        for column in sorted(runs):  # the value first, since it says which features are ahead
-            if column != VALUE and column not in catalog and len(catalog) >= MAX_FEATURES:
-                self.refusals[series_id, column] = Refusal(f"a series holds at most {MAX_FEATURES} features")
-                continue
-            old, new = held.get(column, b""), runs[column]
-            values = edits[VALUE].points if VALUE in edits else held.get(VALUE)
-            if column != VALUE and limit_ahead and values:
-                new = self._within_reach((series_id, column), old, new, time_at(values, -1))
-            if new and (edit := _merged(old, new, column, self.capacity)).points != old:
-                edits[column] = edit
-                if column != VALUE:
-                    texts = {*catalog.get(column, {}).values(), *self.texts.get((series_id, column), ())}
-                    catalog[column] = {text_token(column, text): text for text in _in_use(texts, edit.points)}
+        values = held.get(VALUE, b"")
+        if VALUE in sent and (edit := _merged(values, sent[VALUE], VALUE, self.capacity)).points != values:
+            edits[VALUE], values = edit, edit.points
+        features = {name: sent[name] for name in sorted(sent) if name != VALUE}
+        if limit_ahead and values and features:
+            features = self._within_reach(series_id, held, features, time_at(values, -1))
+        for name, new in features.items():
+            old = held.get(name, b"")
+            if name not in catalog and len(catalog) >= MAX_FEATURES:  # another replica has just added some
+                self.rejections[series_id, name] = ColumnRejection(TOO_MANY_FEATURES)
+            elif new and (edit := _merged(old, new, name, self.capacity)).points != old:
+                texts = {*catalog.get(name, {}).values(), *self.texts.get((series_id, name), ())}
+                edits[name], catalog[name] = (
+                    edit,
+                    {text_token(name, text): text for text in _in_use(texts, edit.points)},
+                )
         return Replacement(series_id, stored, catalog, edits)
 
-    def _within_reach(self, column: Column, held: bytes, run: bytes, newest_value: int) -> bytes:
-        """Leaves out the points that would put more ahead of the newest value than a feature has room for."""
-        ahead = _points(held)["time"][_count_before(held, newest_value + 1) :]
-        if len(ahead) + len(run) // POINT.itemsize <= self.capacity:
-            return run
-        new, room = _points(run), max(self.capacity - len(ahead), 0)
-        excess = np.flatnonzero((new["time"] > newest_value) & ~np.isin(new["time"], ahead))[room:]
-        if len(excess):
-            reason = (
-                f"feature {column[1]!r} may run at most {self.capacity} points ahead of the newest value: "
-                "send the values first (null for a missing reading)"
-            )
-            self.refusals[column] = Refusal(reason, frozenset(new["time"][excess].tolist()))
-        return np.delete(new, excess).tobytes()
+    def _within_reach(
+        self, series_id: str, held: dict[str, bytes], features: dict[str, bytes], newest_value: int
+    ) -> dict[str, bytes]:
+        """Leaves out of every feature the times that would put more of one ahead of the values than it has room for."""
+        excess: set[int] = set()
+        reason = ""
+        for name, new in features.items():
+            ahead = _points(held.get(name, b""))["time"][_count_before(held.get(name, b""), newest_value + 1) :]
+            if len(ahead) + len(new) // POINT.itemsize > self.capacity:
+                added = np.setdiff1d(_points(new)["time"][_count_before(new, newest_value + 1) :], ahead)
+                if beyond := added[max(self.capacity - len(ahead), 0) :].tolist():
+                    excess.update(beyond)
+                    reason = (
+                        f"feature {name!r} may run at most {self.capacity} points ahead of the newest value: "
+                        "send the values first (null for a missing reading)"
+                    )
+        if not excess:
+            return features
+        self.rejections.update({(series_id, name): ColumnRejection(reason, excess) for name in features})
+        times, columns = np.array(list(excess)), {name: _points(new) for name, new in features.items()}
+        return {name: new[~np.isin(new["time"], times)].tobytes() for name, new in columns.items()}
 
 
 def _merged(old: bytes, new: bytes, column: str, capacity: int) -> Edit:

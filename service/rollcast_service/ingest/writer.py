@@ -1,48 +1,55 @@
-"""Gets points into the store. Concurrent requests share each round trip."""
+"""Gets points into the store."""
 
 import asyncio
 import random
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Iterable, Sequence
 from itertools import starmap
+from math import nan
 
 import numpy as np
 
 from rollcast_core.table import POINT
-from rollcast_service.engine.coalescer import Coalescer
+from rollcast_service.engine.registry import Registry
 from rollcast_service.errors import UnavailableError
-from rollcast_service.ingest.merge import Column, Merger, Refusal, Refusals, Writes, text_token
+from rollcast_service.ingest.merge import Column, ColumnRejection, ColumnRejections, Merger, Writes, text_token
+from rollcast_service.ingest.validation import ObservationBatch
 from rollcast_service.metrics import Metrics
-from rollcast_service.stores.contract import PACKED_POINT, VALUE, Run, Store
+from rollcast_service.stores.contract import PACKED_POINT, VALUE, ColumnWrite, Store, StoredSeries
 
-_RUNS_PER_FLUSH = 20_000
-_SERIES_PER_MERGE = 256
+_SERIES_PER_READ = 256
 _CONTENTION_SECONDS = 3.0
 
 
 class Writer:
-    def __init__(self, store: Store, metrics: Metrics, max_series: int, reads_values: Callable[[str], bool]) -> None:
-        self._store, self._metrics, self._max_series, self._reads_values = store, metrics, max_series, reads_values
+    def __init__(self, store: Store, registry: Registry, metrics: Metrics, max_series: int) -> None:
+        self._store, self._registry, self._metrics, self._max_series = store, registry, metrics, max_series
         self.capacity = 0
         self.series_count = 0
         """As last counted, plus those created here since."""
-        # One lane, so that writes reach the store in the order they came.
-        self._coalescer = Coalescer(self._flush, _RUNS_PER_FLUSH)
 
-    def write(self, writes: Writes) -> asyncio.Future[Refusals]:
-        """Done when every point that is not refused is stored. The refusals may cover other requests' points too."""
-        return self._coalescer.submit(writes, len(writes.points))
-
-    async def held_among(self, times: dict[str, set[int]]) -> dict[str, set[int]]:
-        """Those of each series' times at which it has a value, for the series that have some."""
-        held, all_ids = {}, list(times)
-        for first in range(0, len(all_ids), _SERIES_PER_MERGE):
-            found = await self._store.read(all_ids[first : first + _SERIES_PER_MERGE], [VALUE])
-            for series_id, points in zip(found.ids, found.columns[VALUE], strict=True):
-                if both := times[series_id].intersection(np.frombuffer(points, POINT)["time"].tolist()):
-                    held[series_id] = both
-        return held
+    async def write(self, batches: list[ObservationBatch]) -> list[None]:
+        """Stores several requests' observations at once, and adds to each request's rejections."""
+        started = time.perf_counter()
+        if featured := {series_id for batch in batches for series_id, column in batch.writes.points if column}:
+            known = {key: set(stored.catalog if stored else ()) async for key, stored in self._read(featured, ())}
+            for batch in batches:
+                batch.limit_features(known)
+        writes = Writes.combine([batch.writes for batch in batches])
+        async for series_id, stored in self._read(writes.withdrawals, [VALUE]):
+            held = np.frombuffer(stored.columns.get(VALUE, b"") if stored else b"", POINT)["time"].tolist()
+            for withdrawn in writes.withdrawals[series_id].intersection(held):
+                writes.points.setdefault((series_id, VALUE), {}).setdefault(withdrawn, nan)
+        unstored = await self._append_or_merge(writes) if writes.points else {}
+        self._metrics.stage("store").observe(time.perf_counter() - started)
+        for batch in batches:
+            if unstored:
+                batch.reject_unstored(unstored)
+            for kind, _ in batch.rejections.values():
+                self._metrics.rejected(kind).inc()
+        self._metrics.accepted.inc(sum(len(batch) - len(batch.rejections) for batch in batches))
+        return [None] * len(batches)
 
     async def delete(self, series_id: str) -> bool:
         deadline = time.monotonic() + _CONTENTION_SECONDS
@@ -53,34 +60,27 @@ class Writer:
             await _back_off(deadline)
         return False
 
-    async def _flush(self, requests: list[Writes]) -> list[Refusals]:
-        started = time.perf_counter()
-        writes = requests[0] if len(requests) == 1 else _combined(requests)
-        pack = PACKED_POINT.pack
-        runs: list[Run] = [
-            (
-                *column,
-                pack(*next(iter(points.items())))
-                if len(points) == 1
-                else b"".join(starmap(pack, sorted(points.items()))),
-                _tokens(column, writes) if column[1] else "",
-            )
+    async def _read(self, ids: Iterable[str], columns: Sequence[str]) -> AsyncIterator[tuple[str, StoredSeries | None]]:
+        ids = list(ids)
+        for first in range(0, len(ids), _SERIES_PER_READ):
+            batch = await self._store.read(ids[first : first + _SERIES_PER_READ], columns)
+            for pair in zip(batch.ids, batch, strict=True):
+                yield pair
+
+    async def _append_or_merge(self, writes: Writes) -> ColumnRejections:
+        columns = [
+            ColumnWrite(*column, _pack(points), _tokens(column, writes) if column[1] else "")
             for column, points in writes.points.items()
         ]
-        refusals: Refusals = {}
-        if runs:
-            room = max(self._max_series - self.series_count, 0)
-            left, created = await self._store.append(runs, self.capacity, room, writes.for_sweep)
-            self.series_count += created
-            if left:
-                refusals = await self._merge([runs[index] for index in left], writes)
-        self._metrics.stage("store").observe(time.perf_counter() - started)
-        return [refusals] * len(requests)
+        room = max(self._max_series - self.series_count, 0)
+        to_merge, new_series = await self._store.append(columns, self.capacity, room, writes.for_sweep)
+        self.series_count += new_series
+        return await self._merge(to_merge, writes) if to_merge else {}
 
-    async def _merge(self, runs: list[Run], writes: Writes) -> Refusals:
+    async def _merge(self, to_merge: list[ColumnWrite], writes: Writes) -> ColumnRejections:
         """Reads, merges and writes back, again if another replica wrote in between."""
         by_series: defaultdict[str, dict[str, bytes]] = defaultdict(dict)
-        for series_id, column, points, _ in runs:
+        for series_id, column, points, _ in to_merge:
             by_series[series_id][column] = points
         by_columns: defaultdict[frozenset[str], list[str]] = defaultdict(list)
         for series_id, columns in by_series.items():
@@ -90,26 +90,25 @@ class Writer:
         self.capacity = await self._store.settle_capacity(0) or self.capacity
         merger = Merger(self.capacity, writes.texts, {})
         for names, all_ids in by_columns.items():
-            for first in range(0, len(all_ids), _SERIES_PER_MERGE):
-                ids, deadline = all_ids[first : first + _SERIES_PER_MERGE], time.monotonic() + _CONTENTION_SECONDS
+            for first in range(0, len(all_ids), _SERIES_PER_READ):
+                ids, deadline = all_ids[first : first + _SERIES_PER_READ], time.monotonic() + _CONTENTION_SECONDS
                 while ids := await self._merge_once(merger, ids, list(names), by_series):
                     await _back_off(deadline)
-        return merger.refusals
+        return merger.rejections
 
     async def _merge_once(
-        self, merger: Merger, ids: list[str], columns: list[str], runs: dict[str, dict[str, bytes]]
+        self, merger: Merger, ids: list[str], columns: list[str], points: dict[str, dict[str, bytes]]
     ) -> list[str]:
         """Returns the series that changed meanwhile."""
         replacements = []
-        room = self._max_series - self.series_count
+        room, models = self._max_series - self.series_count, self._registry.models
         for series_id, stored in zip(ids, await self._store.read(ids, columns), strict=True):
             room -= stored is None
+            needs_values = bool(models.route(series_id).targets)
             if stored is None and room < 0:
-                full = Refusal(
-                    f"the store holds its limit of {self._max_series} series: delete some, or raise --max-series"
-                )
-                merger.refusals.update({(series_id, column): full for column in runs[series_id]})
-            elif (merged := merger.merge(series_id, stored, runs[series_id], self._reads_values(series_id))).columns:
+                reason = f"the store holds its limit of {self._max_series} series: delete some, or raise --max-series"
+                merger.rejections.update({(series_id, column): ColumnRejection(reason) for column in points[series_id]})
+            elif (merged := merger.merge(series_id, stored, points[series_id], limit_ahead=needs_values)).columns:
                 replacements.append(merged)
         applied = await self._store.replace(replacements, merger.capacity) if replacements else []
         outcomes = list(zip(replacements, applied, strict=True))
@@ -117,15 +116,10 @@ class Writer:
         return [replacement.series_id for replacement, done in outcomes if not done]
 
 
-def _combined(requests: list[Writes]) -> Writes:
-    combined = Writes(for_sweep=any(request.for_sweep for request in requests))
-    for request in requests:
-        for column, points in request.points.items():
-            if (earlier := combined.points.setdefault(column, points)) is not points:
-                earlier.update(points)
-        for column, texts in request.texts.items():
-            combined.texts.setdefault(column, set()).update(texts)
-    return combined
+def _pack(points: dict[int, float]) -> bytes:
+    if len(points) == 1:  # as in most writes
+        return PACKED_POINT.pack(*points, *points.values())
+    return b"".join(starmap(PACKED_POINT.pack, sorted(points.items())))
 
 
 def _tokens(column: Column, writes: Writes) -> str:

@@ -7,11 +7,11 @@ from rollcast_service.stores.contract import Store
 async def open_store(settings: Settings) -> Store:
     # Imported here, so that start-up pays only for the store in use.
     if settings.redis:
-        from rollcast_service.stores.redis.connection import RedisLink
+        from rollcast_service.stores.redis.connection import RedisConnection
         from rollcast_service.stores.redis.store import RedisStore
 
-        return RedisStore(await RedisLink.open(settings.redis.get_secret_value()))
-    from rollcast_service.stores.sqlite.database import SqliteLink
+        return RedisStore(await RedisConnection.open(settings.redis.get_secret_value()))
+    from rollcast_service.stores.sqlite.database import Database
     from rollcast_service.stores.sqlite.store import SqliteStore
 
-    return SqliteStore(SqliteLink(settings.data))
+    return SqliteStore(Database(settings.data))

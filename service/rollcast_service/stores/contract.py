@@ -16,53 +16,70 @@ STORE_FORMAT = 1
 PACKED_POINT = struct.Struct("<qd")
 VALUE = ""
 """The column name of a series' value. A feature's name is never empty."""
-REVISION_BYTES = 12
-STAMP_BYTES = 2 * REVISION_BYTES
-MEMO_KEY_BYTES = STAMP_BYTES + 8
+WRITE_ID_BYTES = 12
+REVISION_BYTES = 2 * WRITE_ID_BYTES
+"""A series' revision is the id of its first write and that of its latest. Anything after those is the store's own."""
+CACHE_KEY_BYTES = REVISION_BYTES + 8
 
 Catalog: TypeAlias = dict[str, dict[str, str]]
 """A series' features, each with the texts of its categories by token."""
 Ranking: TypeAlias = Literal["worst", "anomalous"]
 
-Run: TypeAlias = tuple[str, str, bytes, str]
-"""A series, a column, ascending packed points, and the tokens of the texts among them, joined by spaces."""
-MemoUpdate: TypeAlias = tuple[str, bytes, int, bytes, float, float]
-"""A series; its memo, whose key starts with the stamp it was computed from; how many of the memo's first bytes are
-worth keeping through a restart; the key of the memo it follows, or nothing; and its places among the worst and the
-anomalous. NaN leaves a place as it is, and zero gives it up."""
+
+class ColumnWrite(NamedTuple):
+    series_id: str
+    column: str
+    points: bytes
+    """Packed, and in ascending order."""
+    tokens: str
+    """Those of the texts among the points, joined by spaces."""
 
 
-class Stored(NamedTuple):
-    """One series."""
+class CacheUpdate(NamedTuple):
+    series_id: str
+    entry: bytes
+    durable_bytes: int
+    """How much of the entry's start is worth keeping through a restart."""
+    replaces: bytes
+    """The key of the entry that this one follows, or nothing."""
+    worst: float
+    anomalous: float
+    """The series' places in the two rankings. NaN leaves a place as it is, and zero gives it up."""
 
-    stamp: bytes
-    """Its first revision, then its current one. Anything after those is the store's own."""
+
+class StoredSeries(NamedTuple):
+    revision: bytes
     catalog: Catalog
     columns: dict[str, bytes]
     """Of the columns that were asked for, those it has: packed points, oldest first."""
 
 
 @dataclass(slots=True)
-class Found:
-    """Several series, with a list for each part. Whatever a series lacks is empty, and an unknown one has no stamp."""
+class SeriesBatch:
+    """A list for each part. Whatever a series lacks is empty, and an unknown one has no revision."""
 
     ids: Sequence[str]
-    stamps: Sequence[bytes]
+    revisions: Sequence[bytes]
     catalogs: Sequence[Catalog]
     columns: dict[str, Sequence[bytes]]
-    memos: Sequence[bytes]
+    cache_entries: Sequence[bytes]
 
-    def __iter__(self) -> Iterator[Stored | None]:
-        for row, stamp in enumerate(self.stamps):
+    def __iter__(self) -> Iterator[StoredSeries | None]:
+        for row, revision in enumerate(self.revisions):
             held = {name: column[row] for name, column in self.columns.items() if column[row]}
-            yield Stored(stamp, self.catalogs[row], held) if stamp else None
+            yield StoredSeries(revision, self.catalogs[row], held) if revision else None
 
-    def take(self, rows: list[int]) -> "Found":
+    def take(self, rows: list[int]) -> "SeriesBatch":
         def some(part: Sequence[Part]) -> Sequence[Part]:
             return [part[row] for row in rows]
 
         columns = {name: some(column) for name, column in self.columns.items()}
-        return Found(some(self.ids), some(self.stamps), some(self.catalogs), columns, some(self.memos))
+        return SeriesBatch(some(self.ids), some(self.revisions), some(self.catalogs), columns, some(self.cache_entries))
+
+
+class Appended(NamedTuple):
+    to_merge: list[ColumnWrite]
+    new_series: int
 
 
 class Edit(NamedTuple):
@@ -75,7 +92,7 @@ class Edit(NamedTuple):
 
 class Replacement(NamedTuple):
     series_id: str
-    basis: Stored | None
+    basis: StoredSeries | None
     """What this was worked out from. If the series has changed since, nothing is replaced."""
     catalog: Catalog
     columns: dict[str, Edit]
@@ -88,7 +105,7 @@ class Store(ABC):
     """
 
     @abstractmethod
-    async def close(self) -> None: ...
+    async def aclose(self) -> None: ...
 
     @abstractmethod
     async def check_writable(self) -> None: ...
@@ -98,11 +115,11 @@ class Store(ABC):
         """Raises the recorded capacity to `at_least`, or with `lower` sets it to that, and returns it."""
 
     @abstractmethod
-    async def append(self, runs: Sequence[Run], capacity: int, room: int, for_sweep: bool) -> tuple[list[int], int]:
-        """Stores the runs that need no merging. Returns the indexes of the others, and the series created.
+    async def append(self, writes: Sequence[ColumnWrite], capacity: int, room: int, for_sweep: bool) -> Appended:
+        """Stores the writes that need no merging, and returns the others.
 
-        Such a run fits its column, follows its newest point, has no text that is new to it and, if it is a
-        feature's, does not reach past the newest value. A run of values may also create a series, `room` times.
+        Such a write fits its column, follows its newest point, has no text that is new to it and, if it is a
+        feature's, does not reach past the newest value. Values may also create a series, `room` times.
         Without `for_sweep`, the series need not be marked as changed.
         """
 
@@ -110,16 +127,16 @@ class Store(ABC):
     async def replace(self, replacements: Sequence[Replacement], capacity: int) -> list[bool]: ...
 
     @abstractmethod
-    async def read(self, series_ids: Sequence[str], columns: Sequence[str]) -> Found:
+    async def read(self, series_ids: Sequence[str], columns: Sequence[str]) -> SeriesBatch:
         """Each series as of one moment."""
 
     @abstractmethod
-    async def delete(self, series_id: str, basis: Stored) -> bool:
+    async def delete(self, series_id: str, basis: StoredSeries) -> bool:
         """False if the series has changed since `basis` was read."""
 
     @abstractmethod
-    async def save_memos(self, updates: Sequence[MemoUpdate]) -> list[bool]:
-        """False for a series that is gone, or that has got another memo since, which marks it as changed."""
+    async def save_cache(self, updates: Sequence[CacheUpdate]) -> list[bool]:
+        """False for a series that is gone, or that has got another entry since, which marks it as changed."""
 
     @abstractmethod
     def claim_changed(self, at_a_time: int) -> AsyncIterator[list[str]]:
@@ -136,13 +153,13 @@ class Store(ABC):
     async def top(self, ranking: Ranking, limit: int) -> list[tuple[str, float]]: ...
 
 
-def new_revision() -> bytes:
+def new_write_id() -> bytes:
     """The time, for expiry, and enough chance that it never repeats: not after a delete, nor after a failover."""
-    return int(time.time()).to_bytes(4, "little") + os.urandom(REVISION_BYTES - 4)
+    return int(time.time()).to_bytes(4, "little") + os.urandom(WRITE_ID_BYTES - 4)
 
 
-def written_at(stamp: bytes) -> int:
-    return int.from_bytes(stamp[REVISION_BYTES : REVISION_BYTES + 4], "little")
+def written_at(revision: bytes) -> int:
+    return int.from_bytes(revision[WRITE_ID_BYTES : WRITE_ID_BYTES + 4], "little")
 
 
 def time_at(points: bytes, index: int) -> int:

@@ -1,97 +1,95 @@
-"""Writing points and reading forecasts."""
+"""Reading forecasts."""
 
-from codecs import BOM_UTF8
-from collections.abc import Awaitable
+from collections.abc import Sequence
 from typing import Any
 
+import orjson
 from pydantic import TypeAdapter, ValidationError
-from pydantic_core import from_json
 
 from rollcast_core.errors import RollcastError, describe
 from rollcast_core.table import MAX_ID_BYTES
-from rollcast_core.wire import (
-    MAX_POINTS,
-    ForecastReply,
-    ForecastRequest,
-    ForecastsReply,
-    Observation,
-    WriteReply,
-)
-from rollcast_service.api.lean import Call, LeanRoute
-from rollcast_service.api.outcome import Outcome, Reply
-from rollcast_service.api.parameters import PARAMETERS, Query, parse_query
-from rollcast_service.api.serialisation import add_forecasts, limit_forecasts, to_json
-from rollcast_service.engine.runner import USUAL, Wish
-from rollcast_service.errors import TooLargeError, WrongMediaError, unknown_series
-from rollcast_service.service import Service
+from rollcast_core.wire import MAX_FORECASTS, MAX_REPLY_NUMBERS, ForecastReply, ForecastRequest, ForecastsReply
+from rollcast_service.api.endpoints import Request, endpoint
+from rollcast_service.api.parameters import ForecastQuery
+from rollcast_service.api.serialisation import forecast_json, read_json, to_json
+from rollcast_service.engine.runner import DEFAULT_OPTIONS, ForecastOptions
+from rollcast_service.errors import TooLargeError, unknown_series
 
 _forecast_request = TypeAdapter(ForecastRequest)
+_USUAL_HORIZON = 24
+_REPLY_TOO_LARGE = f"a reply may hold at most {MAX_REPLY_NUMBERS} numbers: ask for fewer series, quantiles or steps"
 
 
-def post_observations(service: Service, call: Call) -> Awaitable[Reply]:
-    """Stores one observation or an array of them. If some are bad the others are still stored, and the reply is 422."""
-    query, wish = _query(service, call)
-    content = _json(call)
-    items = content if isinstance(content, list) else [content]
-    if len(items) > MAX_POINTS:
-        raise TooLargeError(f"a request may hold at most {MAX_POINTS} observations: split it")
-    return service.pushes.answer(items, query, wish)
-
-
-def get_forecast(service: Service, call: Call) -> Awaitable[Outcome]:
+@endpoint("GET", "/forecast/{series_id}", reply=ForecastReply)
+async def get_forecast(request: Request[ForecastQuery]) -> bytes:
     """The forecast, reflecting every write acknowledged before this request."""
-    query, wish = _query(service, call)
-    if len(call.series_id) > MAX_ID_BYTES:
-        raise unknown_series(call.series_id)
-    return service.lookups.answer(call.series_id, query, wish)
+    service, series_id, options = request.service, request.path_params["series_id"], forecast_options(request)
+    if len(series_id) > MAX_ID_BYTES:
+        raise unknown_series(series_id)
+    result = (await service.scheduler.forecast([series_id], options))[series_id]
+    if isinstance(result, RollcastError):
+        raise result
+    return forecast_json(series_id, result, request.query, service.registry.models.zone)
 
 
-async def post_forecast(service: Service, call: Call) -> Reply:
+@endpoint("POST", "/forecast", body=ForecastRequest, reply=ForecastsReply)
+async def post_forecast(request: Request[ForecastQuery]) -> bytes:
     """The forecasts of many series. Those that have none are listed under `errors`."""
-    query, wish = _query(service, call)
-    content = _json(call)
+    options, content = forecast_options(request), read_json(request.body, request.headers)
     if isinstance(content, dict) and isinstance(content.get("series_ids"), list):
-        limit_forecasts(content["series_ids"])
+        _limit_count(content["series_ids"])
+        content = dict(list(content.items())[:3])  # enough to name a wrong key, and each would make an error
     try:
-        ids = _forecast_request.validate_python(content)["series_ids"]
+        series_ids = _forecast_request.validate_python(content)["series_ids"]
     except ValidationError as error:
         raise RollcastError(f'the body must be {{"series_ids": [...]}}: {describe(error.errors()[:3])}') from None
-    reply: dict[str, Any] = {"forecasts": [], "errors": []}
-    async for series_ids, results in service.batcher.forecast_many(ids, wish):
-        add_forecasts(reply, series_ids, results, query)
-    return 200, to_json(reply)
+    limit_reply(request, series_ids, options)
+    return to_json(await list_forecasts(request, series_ids, options))
 
 
-def _query(service: Service, call: Call) -> tuple[Query, Wish]:
-    lineup = service.registry.lineup
-    query = parse_query(call.query, lineup.zone)
-    if query.model is None and query.levels == USUAL.levels:
-        return query, USUAL
-    return query, Wish(lineup.named(query.model) if query.model else None, query.levels)
+def forecast_options(request: Request[Any]) -> ForecastOptions:
+    """Checks the whole query, so that a mistake in it is found before any work is done."""
+    query, models = request.query, request.service.registry.models
+    if query.has_period:
+        query.period(models.zone)
+    if query.model is None and not query.quantiles:
+        return DEFAULT_OPTIONS
+    return ForecastOptions(models.named(query.model) if query.model else None, query.levels)
 
 
-def _json(call: Call) -> Any:
-    # The other types are those that a page from another site may send without asking first.
-    if b"json" not in call.headers.get(b"content-type", b"json").partition(b";")[0].lower():
-        raise WrongMediaError("the body must be JSON: send it with `Content-Type: application/json`")
-    if call.headers.get(b"content-encoding", b"identity") != b"identity":
-        raise WrongMediaError("the body must not be compressed")
-    try:
-        return from_json(call.body.removeprefix(BOM_UTF8))  # unlike orjson it reads NaN, which then costs one point
-    except ValueError as error:
-        raise RollcastError(f"the body is not valid JSON: {error}") from None
+def limit_reply(request: Request[Any], series_ids: Sequence[str], options: ForecastOptions) -> None:
+    """Refuses what will plainly be too much. `list_forecasts` counts again where the steps depend on the series."""
+    _limit_count(series_ids)
+    if not request.query.has_period:
+        routed = request.service.registry.models.by_route(series_ids)
+        steps = sum(((options.model or model).horizon or _USUAL_HORIZON) * len(ids) for model, ids in routed.items())
+        if steps * (2 + len(options.levels)) > MAX_REPLY_NUMBERS:
+            raise TooLargeError(_REPLY_TOO_LARGE)
 
 
-ROUTES = (
-    LeanRoute(
-        "POST",
-        "/observations",
-        "write",
-        post_observations,
-        Observation | list[Observation],
-        WriteReply,
-        {"forecast": "With `true`, the reply holds a forecast of each series written.", **PARAMETERS},
-    ),
-    LeanRoute("GET", "/forecast/{series_id}", "read", get_forecast, None, ForecastReply, PARAMETERS),
-    LeanRoute("POST", "/forecast", "read", post_forecast, ForecastRequest, ForecastsReply, PARAMETERS),
-)
+async def list_forecasts(
+    request: Request[Any], series_ids: Sequence[str], options: ForecastOptions, just_written: bool = False
+) -> dict[str, list[Any]]:
+    """A `ForecastsReply`."""
+    service, forecasts, errors, numbers = request.service, list[bytes](), [], 0
+    async for some_ids, results in service.scheduler.forecast_many(series_ids, options, just_written):
+        zone, first = service.registry.models.zone, len(forecasts)
+        for series_id in some_ids:
+            result = results[series_id]
+            try:
+                if not isinstance(result, RollcastError):
+                    forecasts.append(forecast_json(series_id, result, request.query, zone))
+                    continue
+            except RollcastError as error:
+                result = error
+            errors.append({"series_id": series_id, "reason": str(result)})
+        if len(series_ids) > len(some_ids):
+            numbers += sum(forecast.count(b",") for forecast in forecasts[first:])
+        if numbers > 1.2 * MAX_REPLY_NUMBERS:  # the commas of the other fields are in the count
+            raise TooLargeError(_REPLY_TOO_LARGE + (" (the points are stored)" if just_written else ""))
+    return {"forecasts": list(map(orjson.Fragment, forecasts)), "errors": errors}
+
+
+def _limit_count(series_ids: Sequence[object]) -> None:
+    if len(series_ids) > MAX_FORECASTS:
+        raise TooLargeError(f"a request may ask for at most {MAX_FORECASTS} forecasts: split it")

@@ -1,27 +1,34 @@
 """Chosen series' forecasts as Prometheus gauges, to alert on what is about to happen."""
 
 from dataclasses import replace
-from typing import Annotated
 
 import numpy as np
-from fastapi import APIRouter, Query, Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
+from pydantic import Field
+from starlette.responses import Response
 
 from rollcast_core.errors import RollcastError
 from rollcast_core.forecast.results import timeline
 from rollcast_core.time.clock import EARLIEST, LATEST, SECOND
 from rollcast_core.time.steps import Step
-from rollcast_service.api.routes.dependencies import Running
-from rollcast_service.engine.answer import Answer, Result
+from rollcast_service.api.endpoints import Request, endpoint
+from rollcast_service.api.parameters import Query
+from rollcast_service.engine.encoding import EncodedForecast
 from rollcast_service.errors import TooLargeError
 
-router = APIRouter(tags=["operations"])
-
-MAX_SERIES = 1000
-MAX_HORIZONS = 8
+_MAX_SERIES = 1000
 _QUANTILES = {"0.1": "p10", "0.5": "value", "0.9": "p90"}
+
+
+class GaugeQuery(Query):
+    series: list[str] = Field(default_factory=list)
+    """An id. Repeatable."""
+    prefix: list[str] = Field(default_factory=list, max_length=20)
+    """The start of some ids. Repeatable."""
+    horizon: list[str] = Field(default_factory=list, max_length=8)
+    """Such as `4h`, and by default the model's reach. Repeatable."""
 
 
 class _Gauges(Collector):
@@ -36,12 +43,12 @@ class _Gauges(Collector):
     def collect(self) -> list[Metric]:
         return [self._values, self._as_of, self._available]
 
-    def add(self, series_id: str, result: Result) -> None:
-        if not isinstance(result, Answer) or not result.model.targets:
+    def add(self, series_id: str, result: EncodedForecast | RollcastError) -> None:
+        if not isinstance(result, EncodedForecast) or not result.model.targets:
             for name in self._spans or [""]:
                 self._available.add_metric([series_id, name], 0)
             return
-        leads, origin, *_, closed = result.heading
+        leads, origin, *_, closed = result.header
         table, instants = result.first_table, timeline(leads, result.model.zone, origin).view(np.int64)
         step, ahead = leads.step, instants[1:] - instants[0]
         self._as_of.add_metric([series_id], instants[0] / SECOND)
@@ -57,32 +64,19 @@ def _family(suffix: str, meaning: str, *labels: str) -> GaugeMetricFamily:
     return GaugeMetricFamily(f"rollcast_forecast{suffix}", meaning, labels=("series_id", *labels))
 
 
-@router.get("/metrics/forecasts", response_class=Response)
-async def get_forecast_gauges(
-    service: Running,
-    series: Annotated[list[str], Query(default_factory=list, description="An id. Repeatable.")],
-    prefix: Annotated[list[str], Query(default_factory=list, max_length=20, description="Repeatable.")],
-    horizon: Annotated[
-        list[str],
-        Query(default_factory=list, max_length=MAX_HORIZONS, description="Such as `4h`. Default: the model's reach."),
-    ],
-) -> Response:
+@endpoint("GET", "/metrics/forecasts")
+async def get_forecast_gauges(request: Request[GaugeQuery]) -> Response:
     """`rollcast_forecast{series_id, horizon, quantile}`, for up to 1,000 series."""
-    if not series and not prefix:
+    service, query = request.service, request.query
+    if not query.series and not query.prefix:
         raise RollcastError("choose the series, with ?series=ID or ?prefix=TEXT")
-    spans = {text: _span(text) for text in horizon}
-    ids = set(series)
-    for start in prefix:
-        ids.update(await service.store.list_series(start, "", MAX_SERIES + 1))
-    if len(ids) > MAX_SERIES:
-        raise TooLargeError(f"a scrape may cover at most {MAX_SERIES} series: split it, by longer prefixes")
-
-    gauges = _Gauges(spans)
-    async for series_ids, results in service.batcher.forecast_many(sorted(ids)):
+    gauges = _Gauges({text: min(Step.parse(text).duration, LATEST - EARLIEST) for text in query.horizon})
+    ids = set(query.series)
+    for prefix in query.prefix:
+        ids.update(await service.store.list_series(prefix, "", _MAX_SERIES + 1))
+    if len(ids) > _MAX_SERIES:
+        raise TooLargeError(f"a scrape may cover at most {_MAX_SERIES} series: split it, by longer prefixes")
+    async for series_ids, results in service.scheduler.forecast_many(sorted(ids)):
         for series_id in series_ids:
             gauges.add(series_id, results[series_id])
     return Response(generate_latest(gauges), media_type=CONTENT_TYPE_PLAIN_0_0_4)
-
-
-def _span(text: str) -> int:
-    return min(Step.parse(text).duration, LATEST - EARLIEST)

@@ -1,15 +1,14 @@
 """Models, health and metrics."""
 
-from fastapi import APIRouter, Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from pydantic import BaseModel
+from starlette.responses import Response
 
 from rollcast_core.file_options import FileOptions
-from rollcast_service.api.routes.dependencies import Running
+from rollcast_service.api.endpoints import Request, endpoint
+from rollcast_service.api.parameters import Query
 from rollcast_service.engine.served_model import ServedModel
 from rollcast_service.errors import UnavailableError
-
-router = APIRouter(tags=["operations"])
 
 
 class ModelInputs(BaseModel):
@@ -50,45 +49,46 @@ class Models(BaseModel):
     buffer: int
 
 
-@router.get("/models")
-async def get_models(service: Running) -> Models:
+@endpoint("GET", "/models")
+async def get_models(request: Request[Query]) -> Models:
     """The loaded models, with the device and precision really in use."""
-    lineup = service.registry.lineup
+    service = request.service
+    models = service.registry.models
     return Models(
-        models=[_describe(model) for model in lineup.models.values() if model.bundle or lineup.uses(model)],
-        routes={pattern: route.model for pattern, route in lineup.routes.items()},
+        models=[_describe(model) for model in models.by_name.values() if model.bundle or models.uses(model)],
+        routes={pattern: route.model for pattern, route in models.routes.items()},
         route_options={
             pattern: options
-            for pattern, route in lineup.routes.items()
+            for pattern, route in models.routes.items()
             if (options := route.options.model_dump(exclude_none=True))
         },
         options=service.settings.series_options.model_dump(exclude_none=True),
         refused=service.registry.refused,
-        timezone=lineup.zone,
+        timezone=models.zone,
         buffer=service.writer.capacity,
     )
 
 
-@router.get("/healthz")
-async def get_health() -> dict[str, str]:
+@endpoint("GET", "/healthz")
+async def get_health(request: Request[Query]) -> dict[str, str]:
     """Whether the process answers. Needs no key."""
     return {"status": "ok"}
 
 
-@router.get("/readyz")
-async def get_readiness(service: Running) -> dict[str, str]:
+@endpoint("GET", "/readyz")
+async def get_readiness(request: Request[Query]) -> dict[str, str]:
     """Whether the models are loaded and the store takes writes. Needs no key."""
     try:
-        await service.store.check_writable()
+        await request.service.store.check_writable()
     except UnavailableError:  # whose message names the store, to a caller who has shown no key
         raise UnavailableError("the store takes no writes: the service's log has the cause") from None
     return {"status": "ready"}
 
 
-@router.get("/metrics", response_class=Response)
-async def get_metrics(service: Running) -> Response:
+@endpoint("GET", "/metrics")
+async def get_metrics(request: Request[Query]) -> Response:
     """Prometheus metrics, summed over the workers."""
-    return Response(service.metrics.render(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+    return Response(request.service.metrics.render(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
 
 def _describe(model: ServedModel) -> ModelInfo:

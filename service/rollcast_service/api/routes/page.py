@@ -2,12 +2,11 @@
 
 from pathlib import Path
 
-from fastapi import APIRouter
-from fastapi.responses import FileResponse
+from starlette.responses import FileResponse
 
+from rollcast_service.api.endpoints import Request, endpoint
+from rollcast_service.api.parameters import Query
 from rollcast_service.errors import NotFoundError
-
-router = APIRouter(include_in_schema=False)
 
 _MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 _FILES = {path.name: path for path in (Path(__file__).parents[2] / "static").iterdir() if path.suffix in _MEDIA_TYPES}
@@ -18,13 +17,21 @@ _HEADERS = {
 }
 
 
-@router.get("/")
-async def get_page() -> FileResponse:
-    return await get_page_file("index.html")
+class PageQuery(Query, extra="ignore"):
+    """Mail and chat programs add parameters of their own to a link."""
 
 
-@router.get("/static/page/{name}")
-async def get_page_file(name: str) -> FileResponse:
+@endpoint("GET", "/")
+async def get_page(request: Request[PageQuery]) -> FileResponse:
+    return _file("index.html")
+
+
+@endpoint("GET", "/static/page/{name}")
+async def get_page_file(request: Request[PageQuery]) -> FileResponse:
+    return _file(request.path_params["name"])
+
+
+def _file(name: str) -> FileResponse:
     if name not in _FILES:
         raise NotFoundError("there is no such file")
     return FileResponse(_FILES[name], headers=_HEADERS, media_type=_MEDIA_TYPES[_FILES[name].suffix])

@@ -19,7 +19,7 @@ from redis.exceptions import NoScriptError, RedisClusterException, RedisError
 from rollcast_core.errors import RollcastError
 from rollcast_service.errors import UnavailableError
 from rollcast_service.stores.redis.layout import PARTITIONS
-from rollcast_service.stores.redis.pool import RedisConnections
+from rollcast_service.stores.redis.pool import ConnectionStack
 
 Result = TypeVar("Result")
 
@@ -29,8 +29,8 @@ _SLOTS = {partition: key_slot(partition) for partition in PARTITIONS}
 _FAILURES = (RedisError, RedisClusterException, OSError)
 
 
-class RedisLink:
-    def __init__(self, client: RedisConnections | RedisCluster, address: str) -> None:
+class RedisConnection:
+    def __init__(self, client: ConnectionStack | RedisCluster, address: str) -> None:
         self._client, self.address = client, address
         self._slots_are_stale = False
 
@@ -41,26 +41,26 @@ class RedisLink:
         try:
             parts = urlsplit(url)
             address = f"Redis at {parts.hostname or parts.path}:{parts.port or 6379}"
-            link = cls(RedisConnections(ConnectionPool.from_url(url, socket_read_size=2**20, **options)), address)
+            connection = cls(ConnectionStack(ConnectionPool.from_url(url, socket_read_size=2**20, **options)), address)
         except (ValueError, TypeError):  # its message may quote the password
             raise RollcastError(
                 "cannot read the Redis URL: write it like redis://:password@host:6379/0, or rediss:// for TLS, "
                 "with any special character in the password percent-encoded"
             ) from None
         try:
-            server = dict(re.findall(r"(\w+):(\S*)", (await link._execute("INFO")).decode("latin-1")))
+            server = dict(re.findall(r"(\w+):(\S*)", (await connection._execute("INFO")).decode("latin-1")))
             if int(server["redis_version"].split(".")[0]) < _OLDEST_SERVER:
                 raise RollcastError(
                     f"{address} is version {server['redis_version']}: upgrade to {_OLDEST_SERVER} or later"
                 )
             if server.get("cluster_enabled") == "1":
-                await link.close()
-                link = cls(RedisCluster.from_url(url, max_connections=256, **options), address)
-                await link._execute("PING")
+                await connection.close()
+                connection = cls(RedisCluster.from_url(url, max_connections=256, **options), address)
+                await connection._execute("PING")
         except RollcastError:
-            await link.close()
+            await connection.close()
             raise
-        return link
+        return connection
 
     async def close(self) -> None:
         await self._client.aclose()

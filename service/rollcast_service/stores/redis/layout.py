@@ -1,8 +1,8 @@
 """How a series lies in Redis. The scripts spell the same keys and offsets.
 
-    rc:{p}s<id>             state: stamp, a 24-byte entry for each column (the value's first), the catalog as JSON
+    rc:{p}s<id>             state: revision, a 24-byte entry for each column (the value's first), catalog as JSON
     rc:{p}r<column>NUL<id>  a ring of 16-byte points, allocated at its exact size
-    rc:{p}m<id>             memo: the cached forecast and the live scores
+    rc:{p}m<id>             the cache entry: the forecast and the live scores
     rc:{p}ids, changed, worst, anomalous    the partition's indexes
 
 `p` is one of 256 partitions, and the Cluster hash tag: the id itself may hold braces.
@@ -20,8 +20,8 @@ import orjson
 from rollcast_core.table import POINT
 from rollcast_service.stores.contract import (
     REVISION_BYTES,
-    STAMP_BYTES,
     VALUE,
+    WRITE_ID_BYTES,
     Catalog,
     Replacement,
     column_capacity,
@@ -34,7 +34,7 @@ SETTINGS_KEY = b"rc:settings"
 _POINT_BYTES = POINT.itemsize
 _ENTRY = struct.Struct("<8sdII")  # the column's token, its newest time, its capacity, the points written to it
 _COUNT = struct.Struct("<H")
-_ENTRIES_AT = STAMP_BYTES + _COUNT.size
+_ENTRIES_AT = REVISION_BYTES + _COUNT.size
 _VALUE_ONLY_BYTES = _ENTRIES_AT + _ENTRY.size
 
 
@@ -45,7 +45,7 @@ def locate(series_ids: Iterable[str]) -> tuple[list[bytes], list[bytes]]:
 
 
 def key_kinds(columns: Sequence[str]) -> list[bytes]:
-    """What goes between the partition and the id in the keys of a series' state, memo and these rings."""
+    """What goes between the partition and the id in the keys of a series' state, cache entry and these rings."""
     return [b"s", b"m", *(b"r%b\0" % column.encode() for column in columns)]
 
 
@@ -56,7 +56,7 @@ def column_token(column: str) -> bytes:
 
 def catalogs_in(states: Sequence[bytes]) -> list[Catalog]:
     return [
-        orjson.loads(state[_ENTRIES_AT + _COUNT.unpack_from(state, STAMP_BYTES)[0] * _ENTRY.size :])
+        orjson.loads(state[_ENTRIES_AT + _COUNT.unpack_from(state, REVISION_BYTES)[0] * _ENTRY.size :])
         if len(state) > _VALUE_ONLY_BYTES
         else {}
         for state in states
@@ -79,9 +79,9 @@ class RingWrite(NamedTuple):
     points: bytes
 
 
-def next_state(replacement: Replacement, revision: bytes, capacity: int) -> tuple[bytes, list[RingWrite]]:
+def next_state(replacement: Replacement, write_id: bytes, capacity: int) -> tuple[bytes, list[RingWrite]]:
     """With the writes that bring the rings up to it."""
-    old = replacement.basis.stamp if replacement.basis else b""
+    old = replacement.basis.revision if replacement.basis else b""
     entries, writes = [], []
     for column in (VALUE, *replacement.catalog):
         token = column_token(column)
@@ -100,4 +100,4 @@ def next_state(replacement: Replacement, revision: bytes, capacity: int) -> tupl
                 writes.append(RingWrite(column, ring_bytes, 0, wrapped))
         entries.append(entry)
     catalog = orjson.dumps(replacement.catalog) if replacement.catalog else b""
-    return b"".join([old[:REVISION_BYTES] or revision, revision, _COUNT.pack(len(entries)), *entries, catalog]), writes
+    return b"".join([old[:WRITE_ID_BYTES] or write_id, write_id, _COUNT.pack(len(entries)), *entries, catalog]), writes

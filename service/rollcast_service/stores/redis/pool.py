@@ -10,7 +10,7 @@ from redis.asyncio.connection import AbstractConnection
 _CONNECTIONS = 32
 
 
-class RedisConnections:
+class ConnectionStack:
     def __init__(self, pool: ConnectionPool) -> None:
         self._pool, self._all = pool, [pool.make_connection() for _ in range(_CONNECTIONS)]
         # The latest first, so that only as many connect as are needed at once.

@@ -16,6 +16,7 @@ from rollcast_service.errors import UnavailableError
 from rollcast_service.stores.contract import STORE_FORMAT, require_readable
 
 _LOCK_WAIT_SECONDS = 3.0
+# `stamp` is a series' revision, and `memos` are the cache entries.
 # A column is a blob and a short tail, so that a new point rewrites a few bytes and a read takes two rows.
 _SCHEMA = f"""
 BEGIN IMMEDIATE;
@@ -34,7 +35,7 @@ COMMIT;
 """
 
 
-class SqliteLink:
+class Database:
     def __init__(self, folder: Path) -> None:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._path = folder / "rollcast.sqlite3"
@@ -92,7 +93,9 @@ class SqliteLink:
                 await asyncio.sleep(0.001)
 
     def _connect(self) -> sqlite3.Connection:
-        connection = sqlite3.connect(self._path, _LOCK_WAIT_SECONDS, isolation_level=None, check_same_thread=False)
+        connection = sqlite3.connect(
+            self._path, timeout=_LOCK_WAIT_SECONDS, isolation_level=None, check_same_thread=False
+        )
         connection.executescript("PRAGMA cache_size = -32768; PRAGMA wal_autocheckpoint = 16384")
         return connection
 

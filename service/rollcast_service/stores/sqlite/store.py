@@ -10,22 +10,23 @@ import orjson
 
 from rollcast_core.table import POINT
 from rollcast_service.stores.contract import (
-    MEMO_KEY_BYTES,
-    REVISION_BYTES,
+    CACHE_KEY_BYTES,
     VALUE,
+    WRITE_ID_BYTES,
+    Appended,
+    CacheUpdate,
     Catalog,
-    Found,
-    MemoUpdate,
+    ColumnWrite,
     Ranking,
     Replacement,
-    Run,
+    SeriesBatch,
     Store,
-    Stored,
+    StoredSeries,
     column_capacity,
-    new_revision,
+    new_write_id,
     time_at,
 )
-from rollcast_service.stores.sqlite.database import SqliteLink
+from rollcast_service.stores.sqlite.database import Database
 
 _ROWS_PER_QUERY = 1000
 _TAIL_BYTES = 16 * POINT.itemsize
@@ -36,40 +37,40 @@ _blob = bytearray  # sqlite3 binds it at once, where for bytes it first searches
 
 
 class SqliteStore(Store):
-    def __init__(self, link: SqliteLink) -> None:
-        self._link = link
+    def __init__(self, database: Database) -> None:
+        self._database = database
 
-    async def close(self) -> None:
-        await self._link.close()
+    async def aclose(self) -> None:
+        await self._database.close()
 
     async def check_writable(self) -> None:
-        async with self._link.writing(durable=False) as db:
+        async with self._database.writing(durable=False) as db:
             db.execute("REPLACE INTO settings VALUES ('probe', random())")
 
     async def settle_capacity(self, at_least: int, lower: bool = False) -> int:
-        with self._link.reading() as db:
+        with self._database.reading() as db:
             capacity = _setting(db, "capacity")
         if capacity < at_least or lower:
-            async with self._link.writing() as db:
+            async with self._database.writing() as db:
                 capacity = at_least if lower else max(at_least, _setting(db, "capacity"))
                 db.execute("REPLACE INTO settings VALUES ('capacity', ?)", [capacity])
         return capacity
 
-    async def append(self, runs: Sequence[Run], capacity: int, room: int, for_sweep: bool) -> tuple[list[int], int]:
-        refused: list[int] = []
+    async def append(self, writes: Sequence[ColumnWrite], capacity: int, room: int, for_sweep: bool) -> Appended:
+        to_merge: list[ColumnWrite] = []
         created = 0
-        async with self._link.writing() as db:
-            for first in range(0, len(runs), _ROWS_PER_QUERY):
-                left, new = _append(db, runs[first : first + _ROWS_PER_QUERY], capacity, room - created, for_sweep)
-                refused += (first + index for index in left)
+        async with self._database.writing() as db:
+            for first in range(0, len(writes), _ROWS_PER_QUERY):
+                left, new = _append(db, writes[first : first + _ROWS_PER_QUERY], capacity, room - created, for_sweep)
+                to_merge += left
                 created += new
                 await asyncio.sleep(0)
-        return refused, created
+        return Appended(to_merge, created)
 
     async def replace(self, replacements: Sequence[Replacement], capacity: int) -> list[bool]:
-        async with self._link.writing() as db:
-            stamps = _stamps(db, [replacement.series_id for replacement in replacements])
-            applied = [stamps.get(key) == (basis.stamp if basis else None) for key, basis, _, _ in replacements]
+        async with self._database.writing() as db:
+            revisions = _revisions(db, [replacement.series_id for replacement in replacements])
+            applied = [revisions.get(key) == (basis.revision if basis else None) for key, basis, _, _ in replacements]
             due = list(compress(replacements, applied))
             _create(db, [key for key, basis, _, _ in due if not basis])
             recatalogued = (one for one in due if one.catalog != (one.basis.catalog if one.basis else {}))
@@ -84,9 +85,9 @@ class SqliteStore(Store):
             _touch(db, [one.series_id for one in due], for_sweep=True)
         return applied
 
-    async def read(self, series_ids: Sequence[str], columns: Sequence[str]) -> Found:
+    async def read(self, series_ids: Sequence[str], columns: Sequence[str]) -> SeriesBatch:
         points: dict[str, Sequence[bytes]] = {}
-        with self._link.reading() as db:
+        with self._database.reading() as db:
             query = "SELECT id, stamp, catalog, memo FROM series LEFT JOIN memos USING (id) WHERE id IN ({})"
             known = {row[0]: row for row in _for_ids(db, query, series_ids)}
             query = """SELECT id, capacity, bodies.points, tails.points FROM tails LEFT JOIN bodies USING (id, name)
@@ -97,38 +98,38 @@ class SqliteStore(Store):
                 points[column] = [held.get(key, b"") for key in series_ids]
         rows = [known.get(key, (key, b"", None, None)) for key in series_ids]
         catalogs: list[Catalog] = [orjson.loads(row[2]) if row[2] else {} for row in rows]
-        return Found(series_ids, [row[1] for row in rows], catalogs, points, [row[3] or b"" for row in rows])
+        return SeriesBatch(series_ids, [row[1] for row in rows], catalogs, points, [row[3] or b"" for row in rows])
 
-    async def delete(self, series_id: str, basis: Stored) -> bool:
-        async with self._link.writing() as db:
-            if _stamps(db, [series_id]).get(series_id) != basis.stamp:
+    async def delete(self, series_id: str, basis: StoredSeries) -> bool:
+        async with self._database.writing() as db:
+            if _revisions(db, [series_id]).get(series_id) != basis.revision:
                 return False
             for table in ("series", "tails", "bodies", "changed", "memos", "ranks"):
                 db.execute(f"DELETE FROM {table} WHERE id = ?", [series_id])
             _add_to_count(db, -1)
         return True
 
-    async def save_memos(self, updates: Sequence[MemoUpdate]) -> list[bool]:
-        query = f"""SELECT id, stamp, substr(memo, 1, {MEMO_KEY_BYTES}) FROM series LEFT JOIN memos USING (id)
+    async def save_cache(self, updates: Sequence[CacheUpdate]) -> list[bool]:
+        query = f"""SELECT id, stamp, substr(memo, 1, {CACHE_KEY_BYTES}) FROM series LEFT JOIN memos USING (id)
             WHERE id IN ({{}})"""
-        saved, memos, ranks, overtaken = [], [], [], []
-        async with self._link.writing(durable=False) as db:
-            rows = _for_ids(db, query, [update[0] for update in updates])
-            found = {key: (stamp, memo_key or b"") for key, stamp, memo_key in rows}
-            for key, memo, _, replaces, worst, anomalous in updates:
-                stamp, memo_key = found.get(key, (b"", b""))
-                saved.append(stamp[:REVISION_BYTES] == memo[:REVISION_BYTES] and memo_key == replaces)
+        saved, entries, ranks, overtaken = [], [], [], []
+        async with self._database.writing(durable=False) as db:
+            rows = _for_ids(db, query, [update.series_id for update in updates])
+            found = {key: (revision, cache_key or b"") for key, revision, cache_key in rows}
+            for key, entry, _, replaces, worst, anomalous in updates:
+                revision, cache_key = found.get(key, (b"", b""))
+                saved.append(revision[:WRITE_ID_BYTES] == entry[:WRITE_ID_BYTES] and cache_key == replaces)
                 if saved[-1]:
-                    found[key] = stamp, memo[:MEMO_KEY_BYTES]
-                    memos.append((key, _blob(memo)))
+                    found[key] = revision, entry[:CACHE_KEY_BYTES]
+                    entries.append((key, _blob(entry)))
                     if worst >= 0:
                         ranks.append((key, "worst", worst))
                     if anomalous >= 0:
                         ranks.append((key, "anomalous", anomalous))
-                elif memo_key:
+                elif cache_key:
                     overtaken.append(key)
             _mark_changed(db, overtaken)
-            db.executemany("INSERT INTO memos VALUES (?, ?) ON CONFLICT DO UPDATE SET memo = excluded.memo", memos)
+            db.executemany("INSERT INTO memos VALUES (?, ?) ON CONFLICT DO UPDATE SET memo = excluded.memo", entries)
             db.executemany("REPLACE INTO ranks VALUES (?, ?, ?)", ranks)
         return saved
 
@@ -136,7 +137,7 @@ class SqliteStore(Store):
         after = ""
         query = "DELETE FROM changed WHERE id IN (SELECT id FROM changed WHERE id > ? ORDER BY id LIMIT ?) RETURNING id"
         while True:
-            async with self._link.writing(durable=False) as db:
+            async with self._database.writing(durable=False) as db:
                 ids = sorted(key for (key,) in db.execute(query, (after, at_a_time)))
             yield ids
             if len(ids) < at_a_time:
@@ -146,31 +147,32 @@ class SqliteStore(Store):
     async def list_series(self, prefix: str, after: str, limit: int) -> list[str]:
         query = "SELECT id FROM series WHERE id >= ? AND id < CAST(? AS TEXT) ORDER BY id LIMIT ?"
         bounds = max(prefix, f"{after}\0"), prefix.encode() + b"\xff"
-        with self._link.reading() as db:
+        with self._database.reading() as db:
             return [key for (key,) in db.execute(query, (*bounds, limit))]
 
     async def count_series(self) -> int:
-        with self._link.reading() as db:
+        with self._database.reading() as db:
             return _setting(db, "series")
 
     async def top(self, ranking: Ranking, limit: int) -> list[tuple[str, float]]:
         query = "SELECT id, score FROM ranks WHERE ranking = ? AND score > 0 ORDER BY score DESC LIMIT ?"
-        with self._link.reading() as db:
+        with self._database.reading() as db:
             return db.execute(query, (ranking, limit)).fetchall()
 
 
 def _append(
-    db: sqlite3.Connection, runs: Sequence[Run], capacity: int, room: int, for_sweep: bool
-) -> tuple[list[int], int]:
+    db: sqlite3.Connection, writes: Sequence[ColumnWrite], capacity: int, room: int, for_sweep: bool
+) -> Appended:
     query = "SELECT id, name, newest, capacity, points FROM tails WHERE id IN ({})"
-    tails = {row[:2]: row[2:] for row in _for_ids(db, query, [run[0] for run in runs])}
+    tails = {row[:2]: row[2:] for row in _for_ids(db, query, [write.series_id for write in writes])}
     with_tails = {key for key, _ in tails}
     query = "SELECT id, catalog FROM series WHERE id IN ({})"
-    catalogs = dict(_for_ids(db, query, [run[0] for run in runs if run[3]]))
+    catalogs = dict(_for_ids(db, query, [write.series_id for write in writes if write.tokens]))
 
-    refused, rows = [], []
+    to_merge, rows = [], []
     created: list[str] = []
-    for index, (key, column, points, texts) in enumerate(runs):
+    for write in writes:
+        key, column, points, tokens = write
         size, first = column_capacity(column, capacity), time_at(points, 0)
         last = time_at(points, -1) if len(points) > POINT.itemsize else first
         fits = len(points) <= size * POINT.itemsize
@@ -181,9 +183,9 @@ def _append(
         fits = fits and tail_size == size and first > newest
         if fits and column != VALUE:
             is_ahead = last > tails.get((key, VALUE), [last])[0]
-            fits = not is_ahead and all(token.encode() in catalogs[key] for token in texts.split())
+            fits = not is_ahead and all(token.encode() in catalogs[key] for token in tokens.split())
         if not fits:
-            refused.append(index)
+            to_merge.append(write)
             continue
         tail += points
         if len(tail) >= _TAIL_BYTES:
@@ -195,19 +197,19 @@ def _append(
     db.executemany(_PUT_TAIL, rows)
     _create(db, created)
     _touch(db, [row[0] for row in rows], for_sweep)
-    return refused, len(created)
+    return Appended(to_merge, len(created))
 
 
 def _create(db: sqlite3.Connection, ids: Sequence[str]) -> None:
     if ids:
-        stamp = _blob(2 * new_revision())
-        db.executemany("INSERT INTO series VALUES (?, ?, NULL)", [(key, stamp) for key in ids])
+        revision = _blob(2 * new_write_id())
+        db.executemany("INSERT INTO series VALUES (?, ?, NULL)", [(key, revision) for key in ids])
         _add_to_count(db, len(ids))
 
 
 def _touch(db: sqlite3.Connection, ids: Sequence[str], for_sweep: bool) -> None:
-    query = f"UPDATE series SET stamp = CAST(substr(stamp, 1, {REVISION_BYTES}) || ? AS BLOB) WHERE id IN ({{}})"
-    _for_ids(db, query, ids, new_revision())
+    query = f"UPDATE series SET stamp = CAST(substr(stamp, 1, {WRITE_ID_BYTES}) || ? AS BLOB) WHERE id IN ({{}})"
+    _for_ids(db, query, ids, new_write_id())
     if for_sweep:
         _mark_changed(db, ids)
 
@@ -225,7 +227,7 @@ def _for_ids(db: sqlite3.Connection, query: str, ids: Sequence[str], *args: str 
     return rows
 
 
-def _stamps(db: sqlite3.Connection, ids: Sequence[str]) -> dict[str, bytes]:
+def _revisions(db: sqlite3.Connection, ids: Sequence[str]) -> dict[str, bytes]:
     return dict(_for_ids(db, "SELECT id, stamp FROM series WHERE id IN ({})", ids))
 
 

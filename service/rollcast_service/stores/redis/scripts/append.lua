@@ -1,6 +1,6 @@
 #!lua flags=allow-cross-slot-keys
--- Appends the runs that need no merging. Returns the series created, then the indexes of the other runs.
-local runs, revision, capacity, room = ARGV[1], ARGV[2], tonumber(ARGV[3]), tonumber(ARGV[4])
+-- Appends the writes that need no merging. Returns the series created, then the indexes of the other writes.
+local writes, write_id, capacity, room = ARGV[1], ARGV[2], tonumber(ARGV[3]), tonumber(ARGV[4])
 local call, read, pack, sub, find = redis.call, struct.unpack, struct.pack, string.sub, string.find
 local VALUE_ENTRY = 27
 local reply, changed, for_sweep = { 0 }, {}, ARGV[5] == '1'
@@ -23,7 +23,7 @@ local function append(partition, token, id, column, texts, points)
     call('ZADD', partition .. 'ids', '0', id)
     call('SETRANGE', ring_key, size * 16 - 1, '\0')
     call('SETRANGE', ring_key, '0', points)
-    call('SET', state_key, revision .. revision .. pack('<Hc8dI4I4', 1, token, last, size, count))
+    call('SET', state_key, write_id .. write_id .. pack('<Hc8dI4I4', 1, token, last, size, count))
     reply[1] = reply[1] + 1
     return true
   end
@@ -45,14 +45,14 @@ local function append(partition, token, id, column, texts, points)
   end
   written = written + count
   if written >= 2 * size then written = written - size end
-  call('SETRANGE', state_key, '12', revision .. sub(state, 25, entry + 7) .. pack('<dI4I4', last, size, written))
+  call('SETRANGE', state_key, '12', write_id .. sub(state, 25, entry + 7) .. pack('<dI4I4', last, size, written))
   return true
 end
 
 local at, index = 1, 0
-while at <= #runs do
+while at <= #writes do
   local partition, token, id, column, texts, points
-  partition, token, id, column, texts, points, at = read('<c7c8Hc0Hc0I4c0I4c0', runs, at)
+  partition, token, id, column, texts, points, at = read('<c7c8Hc0Hc0I4c0I4c0', writes, at)
   if not append(partition, token, id, column, texts, points) then
     reply[#reply + 1] = index
   elseif for_sweep then

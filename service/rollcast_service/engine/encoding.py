@@ -16,24 +16,25 @@ from rollcast_service.engine.served_model import ServedModel
 
 
 @dataclass(slots=True)
-class Answer:
+class EncodedForecast:
     model: ServedModel
     lines: bytes
-    """A heading, and for each target a table without its timestamps."""
+    """JSON: a header, and for each target a table without its timestamps."""
 
     @property
-    def heading(self) -> "Heading":
-        return read_heading(self.lines.partition(b"\n")[0])
+    def header(self) -> "ForecastHeader":
+        return read_header(self.lines.partition(b"\n")[0])
 
     @property
     def first_table(self) -> Any:
         return orjson.loads(self.lines.split(b"\n")[1])
 
 
-Result: TypeAlias = Answer | RollcastError
+ForecastResults: TypeAlias = dict[str, EncodedForecast | RollcastError]
+"""By series id: its forecast, or why it has none."""
 
 
-class Heading(NamedTuple):
+class ForecastHeader(NamedTuple):
     leads: Leads
     origin: int
     imputed: int
@@ -44,21 +45,21 @@ class Heading(NamedTuple):
     """The rows of the tables that a reply leaves out."""
 
 
-def to_lines(forecasts: Forecasts, levels: tuple[float, ...]) -> list[bytes]:
+def encode_forecasts(forecasts: Forecasts, levels: tuple[float, ...]) -> list[bytes]:
     step, first, last = forecasts.leads
     leads = orjson.Fragment(orjson.dumps((step.count, step.unit, step.split, first, last)))
     closed = map(forecasts.closed.get, range(len(forecasts)), repeat(()))
     counts = forecasts.origins.tolist(), forecasts.imputed.tolist()
     fields = *counts, forecasts.methods, forecasts.kinds, forecasts.notes, closed
-    headings = map(orjson.dumps, zip([leads] * len(forecasts), *fields, strict=True))
+    headers = map(orjson.dumps, zip([leads] * len(forecasts), *fields, strict=True))
     targets = range(forecasts.quantiles.shape[1] or 1)
     tables = (_tables(table_columns(forecasts, target, levels)) for target in targets)
-    return list(map(b"\n".join, zip(headings, *tables, strict=True)))
+    return list(map(b"\n".join, zip(headers, *tables, strict=True)))
 
 
-def read_heading(line: bytes) -> Heading:
+def read_header(line: bytes) -> ForecastHeader:
     (count, unit, split, first, last), *others = orjson.loads(line)
-    return Heading(Leads(Step(count, unit, split), first, last), *others)
+    return ForecastHeader(Leads(Step(count, unit, split), first, last), *others)
 
 
 def _tables(columns: dict[str, NDArray[Any]]) -> list[bytes]:

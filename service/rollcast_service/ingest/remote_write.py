@@ -5,20 +5,18 @@ import struct
 from collections.abc import Iterator, Sequence
 from functools import cache
 from math import isnan
-from typing import Any
+from typing import Any, NamedTuple
 
 import cramjam
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
 
+from rollcast_core.table import MAX_ID_BYTES
 from rollcast_core.wire import MAX_BODY_BYTES, MAX_POINTS
-from rollcast_service.api.lean import Call, LeanRoute
-from rollcast_service.api.outcome import Reply
-from rollcast_service.errors import MalformedWriteError, TooLargeError, WrongMediaError
+from rollcast_service.errors import MalformedWriteError, TooLargeError
 from rollcast_service.ingest.timestamps import FIRST_MILLISECONDS
-from rollcast_service.ingest.validation import Intake
-from rollcast_service.service import Service
 
+_MAX_LABELS = 1_000_000
 _STALE_MARKER = (0x7FF0000000000002).to_bytes(8, "little")
 _is_classic_metric = re.compile(r"[a-zA-Z_:][a-zA-Z0-9_:]*").fullmatch
 _Field = descriptor_pb2.FieldDescriptorProto
@@ -31,29 +29,28 @@ _SCHEMA: dict[str, dict[str, "_Field.Type.ValueType | str"]] = {
 }
 
 
-async def post_write(service: Service, call: Call) -> Reply:
-    """Prometheus remote write 1.0. A series' id is its name and sorted labels, such as `up{job="node"}`."""
-    content_type = call.headers.get(b"content-type", b"")
-    if not content_type.startswith(b"application/x-protobuf") or b"write.v2" in content_type:
-        raise WrongMediaError("send remote write 1.0: a prometheus.WriteRequest, as application/x-protobuf")
-    request = _decode(call.body)
-    if len(request.timeseries) > MAX_POINTS or sum(len(series.samples) for series in request.timeseries) > MAX_POINTS:
+class RemoteWrite(NamedTuple):
+    observations: list[dict[str, Any]]
+    problems: list[str]
+    """Of the series that could not be read."""
+    unread_samples: int
+
+
+def read_write_request(body: bytes) -> RemoteWrite:
+    all_series = _decode(body).timeseries
+    if len(all_series) > MAX_POINTS or sum(len(series.samples) for series in all_series) > MAX_POINTS:
         raise TooLargeError(f"a request may hold at most {MAX_POINTS} samples: lower max_samples_per_send")
+    if sum(len(series.labels) for series in all_series) > _MAX_LABELS:
+        raise TooLargeError(f"a request may hold at most {_MAX_LABELS} labels: lower max_samples_per_send")
     observations: list[dict[str, Any]] = []
-    problems = []
-    for series in request.timeseries:
+    problems, unread_samples = [], 0
+    for series in all_series:
         try:
             observations += _observations(_series_id(series.labels), series.samples)
         except MalformedWriteError as error:
             problems.append(str(error))
-            service.metrics.rejected("invalid").inc(len(series.samples))
-    intake = Intake(observations, service.registry.lineup)
-    await intake.store(service.writer, service.metrics)
-    if rejected := intake.reply()["rejected"]:
-        problems.append(f"{observations[rejected[0]['index']]['series_id'][:200]}: {rejected[0]['reason']}")
-    if problems:
-        raise MalformedWriteError(f"{intake.accepted} samples were stored and the others rejected, as in {problems[0]}")
-    return 204, b""
+            unread_samples += len(series.samples)
+    return RemoteWrite(observations, problems, unread_samples)
 
 
 def _decode(body: bytes) -> Any:
@@ -76,6 +73,8 @@ def _series_id(labels: Sequence[Any]) -> str:
     series_id = f"{name}{{{','.join(parts)}}}" if parts else name
     if not is_valid:
         raise MalformedWriteError(f"{series_id[:200] or '{}'}: a series needs labels, each with a name of its own")
+    if len(series_id.encode()) > MAX_ID_BYTES:  # here, since each of its samples would pay for a long one
+        raise MalformedWriteError(f"{series_id[:200]}: a series' name and labels may take {MAX_ID_BYTES} bytes")
     return series_id
 
 
@@ -115,6 +114,3 @@ def write_request_type() -> Any:
     pool = descriptor_pool.DescriptorPool()
     pool.Add(file)
     return message_factory.GetMessageClass(pool.FindMessageTypeByName("WriteRequest"))
-
-
-ROUTE = LeanRoute("POST", "/api/v1/write", "write", post_write, bytes)
