@@ -2,7 +2,6 @@
 
 import asyncio
 import hashlib
-import re
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Sequence
 from functools import cache
@@ -10,7 +9,7 @@ from importlib.resources import files
 from typing import Any, Self, TypeVar
 from urllib.parse import urlsplit
 
-from redis.asyncio import ConnectionPool, RedisCluster
+from redis.asyncio import BlockingConnectionPool, Redis, RedisCluster
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 from redis.crc import key_slot
@@ -19,7 +18,6 @@ from redis.exceptions import NoScriptError, RedisClusterException, RedisError
 from rollcast_core.errors import RollcastError
 from rollcast_service.errors import UnavailableError
 from rollcast_service.stores.redis.layout import PARTITIONS
-from rollcast_service.stores.redis.pool import ConnectionStack
 
 Result = TypeVar("Result")
 
@@ -30,7 +28,7 @@ _FAILURES = (RedisError, RedisClusterException, OSError)
 
 
 class RedisConnection:
-    def __init__(self, client: ConnectionStack | RedisCluster, address: str) -> None:
+    def __init__(self, client: Redis | RedisCluster, address: str) -> None:
         self._client, self.address = client, address
         self._slots_are_stale = False
 
@@ -41,19 +39,18 @@ class RedisConnection:
         try:
             parts = urlsplit(url)
             address = f"Redis at {parts.hostname or parts.path}:{parts.port or 6379}"
-            connection = cls(ConnectionStack(ConnectionPool.from_url(url, socket_read_size=2**20, **options)), address)
+            pool = BlockingConnectionPool.from_url(url, max_connections=32, socket_read_size=2**20, **options)
+            connection = cls(Redis.from_pool(pool), address)
         except (ValueError, TypeError):  # its message may quote the password
             raise RollcastError(
                 "cannot read the Redis URL: write it like redis://:password@host:6379/0, or rediss:// for TLS, "
                 "with any special character in the password percent-encoded"
             ) from None
         try:
-            server = dict(re.findall(r"(\w+):(\S*)", (await connection._execute("INFO")).decode("latin-1")))
-            if int(server["redis_version"].split(".")[0]) < _OLDEST_SERVER:
-                raise RollcastError(
-                    f"{address} is version {server['redis_version']}: upgrade to {_OLDEST_SERVER} or later"
-                )
-            if server.get("cluster_enabled") == "1":
+            server = await connection._execute("INFO")
+            if int((version := str(server["redis_version"])).split(".")[0]) < _OLDEST_SERVER:
+                raise RollcastError(f"{address} is version {version}: upgrade to {_OLDEST_SERVER} or later")
+            if server.get("cluster_enabled"):
                 await connection.close()
                 connection = cls(RedisCluster.from_url(url, max_connections=256, **options), address)
                 await connection._execute("PING")
@@ -100,13 +97,11 @@ class RedisConnection:
         except NoScriptError:
             return await self._execute("EVAL", source, 1, key, *args)
 
-    async def get_many(self, keys: list[bytes]) -> list[bytes | None]:
-        """Keys of one node, read at one moment."""
-        in_cluster = isinstance(self._client, RedisCluster)
-        values: list[bytes | None] = await (
-            self.run("get_many", keys[0], *keys) if in_cluster else self._execute("MGET", *keys)
-        )
-        return values
+    async def get_many(self, keys: list[bytes]) -> Any:
+        """The values of keys of one node, read at one moment."""
+        if isinstance(self._client, RedisCluster):
+            return await self.run("get_many", keys[0], *keys)
+        return await self._execute("MGET", *keys)
 
     async def _execute(self, *command: bytes | str | int) -> Any:
         try:
