@@ -185,8 +185,9 @@ class Grid:
         is_null = np.isnan(cells)
         points = length - is_null.argmin(axis=1)
         missing = (axis[:, -1] - axis[:, 0]) / width - (length - 1)
-        may_be_stray: Mask = axis[:, -1] - axis[:, -2] > 2.5 * width
-        may_be_stray |= self.step.from_axis(axis[:, -1], self.zone) > clock.now() + clock.MINUTE
+        # A live feed that is back from an outage has leapt too, and a whole fleet may do so at once.
+        age = clock.now() - self.step.from_axis(axis[:, -1], self.zone)
+        may_be_stray: Mask = (age < -MINUTE) | ((axis[:, -1] - axis[:, -2] > 2.5 * width) & (age > 2 * width))
         is_full: Mask = (missing <= _GAPPY_SHARE * points) & ~is_null[:, -_PHASE_POINTS:].any(axis=1)
         return is_full & ~may_be_stray
 
