@@ -84,8 +84,13 @@ class Contest:
 
     def push_and_forecast(self) -> None:
         def own(connections: int, side: OwnSide) -> float:
+            first_hour = side.fleet.hour
             requests = [request for _ in range(2 * _SECONDS) for request in side.writes(1, True)]
-            return closed_loop(side.server.port, requests, connections, _SECONDS, once=True)
+            rate = closed_loop(side.server.port, requests, connections, _SECONDS, once=True)
+            # Finishes the hour that was cut short, so that the next round finds no gap. The peers' windows have none.
+            side.fleet.hour = first_hour + int(rate * _SECONDS / SERIES)
+            send_all(side.server.port, side.writes(_OWN_BULK_REQUEST, False), _BULK_CONNECTIONS)
+            return rate
 
         for connections in _CONNECTIONS:
             sides = self._for_each_store(partial(own, connections)) | self._single_windows(connections, _ON_JSON)

@@ -38,6 +38,7 @@ def create_app(settings: Settings, registry: Registry) -> ASGIApp:
         version=version("rollcast"),
         routes=[endpoint.route for endpoint in (*routes.API, *routes.PAGE)],
         lifespan=lifespan,
+        docs_url=None,
         redoc_url=None,
         static_url="/static/docs",
     )

@@ -26,9 +26,8 @@ class Metrics:
             return Histogram(name, meaning, labels, "rollcast", registry=self._registry, buckets=buckets)
 
         # Cached, because looking a label set up costs more than the observation.
-        self.request = cache(
-            histogram("request_seconds", "Request latency", _SECONDS, "method", "route", "status").labels
-        )
+        requests = histogram("request_seconds", "Request latency", _SECONDS, "method", "route", "status")
+        self.request = cache(requests.labels)
         self.stage = cache(histogram("stage_seconds", "Time a batch spends in a stage", _SECONDS, "stage").labels)
         self.batch_size = cache(histogram("batch_size", "Series in a batch", _BATCH_SIZES, "source").labels)
         self.forecasts = cache(counter("forecasts", "Forecasts computed", "model", "method").labels)

@@ -9,6 +9,7 @@ import socket
 import tempfile
 import threading
 import time
+import traceback
 from contextlib import aclosing
 from functools import partial
 from pathlib import Path
@@ -19,6 +20,7 @@ from granian.http import HTTP1Settings
 from granian.log import LogLevels
 from starlette.types import ASGIApp
 
+from rollcast_core.bundle.folders import write_atomically
 from rollcast_core.errors import RollcastError
 from rollcast_service.settings import Settings
 
@@ -87,12 +89,12 @@ def _load_app(settings: Settings, folder: Path) -> ASGIApp:
             registry = Registry(settings, folder / "routes.json")
             (folder / "started").touch()
             return create_app(settings, registry)
-        except (RollcastError, OSError) as error:
+        except Exception as error:
+            cause = str(error) if isinstance(error, RollcastError | OSError) else traceback.format_exc()
             if (folder / "started").exists():
-                log.error("a worker cannot start yet: %s", error)
+                log.error("a worker cannot start yet: %s", cause)
             else:
-                (folder / f"{os.getpid()}.failure").write_text(str(error), "utf-8")
-                (folder / f"{os.getpid()}.failure").replace(folder / "failure")
+                write_atomically(folder / "failure", cause.encode(errors="replace"))
                 os.kill(os.getppid(), signal.SIGTERM)
             time.sleep(2)
 

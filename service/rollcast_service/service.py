@@ -46,9 +46,8 @@ class Service:
     async def settle_capacity(self, lower: bool = False) -> None:
         """Makes the buffers as long as these models need."""
         needs = [model.buffer_points for model in self.registry.models.by_name.values()]
-        self.writer.capacity = await self.store.settle_capacity(
-            max(self.settings.buffer or DEFAULT_BUFFER, *needs), lower
-        )
+        wanted = max(self.settings.buffer or DEFAULT_BUFFER, *needs)
+        self.writer.capacity = await self.store.settle_capacity(wanted, lower)
 
     def report_models(self, in_use: bool) -> None:
         for model in self.registry.models.by_name.values():

@@ -11,7 +11,7 @@ import pytest
 from harness.processes import free_port, wait_for
 from harness.servers import RedisServer, Rollcast
 from rollcast_core.errors import RollcastError
-from rollcast_service.api.auth import Access
+from rollcast_service.api.auth import Auth
 from rollcast_service.settings import Settings
 from tests.series import daily_wave, observations, push
 
@@ -47,7 +47,7 @@ def statuses(service, headers):
 
 
 def test_it_listens_on_loopback_alone_by_default(keyless):
-    sockets = psutil.Process(keyless.child.pid).net_connections()
+    sockets = keyless.workers[0].net_connections()
     assert {one.laddr.ip for one in sockets if one.status == psutil.CONN_LISTEN} == {"127.0.0.1"}
 
 
@@ -118,12 +118,12 @@ def test_a_public_prefix_leads_to_nothing_private(keyed):
 
 @pytest.mark.parametrize("key", [WRITE_KEY, READ_KEY])
 def test_keys_are_compared_by_compare_digest_alone(monkeypatch, key):
-    access = Access(Settings(api_key=WRITE_KEY, read_key=READ_KEY))
+    auth = Auth(Settings(api_key=WRITE_KEY, read_key=READ_KEY))
     headers = {b"authorization": f"Bearer {key}".encode()}
-    access.check(headers, "read")
+    auth.check("GET", "/series", headers)
     monkeypatch.setattr(hmac, "compare_digest", lambda *_: False)
     with pytest.raises(RollcastError, match="valid key"):
-        access.check(headers, "read")
+        auth.check("GET", "/series", headers)
 
 
 @pytest.mark.parametrize(
@@ -222,7 +222,8 @@ def test_it_calls_nobody_even_where_a_telemetry_collector_is_configured(serve, t
     push(service, observations("private", daily_wave(60)), forecast=True)
     statuses(service, {})
     # The hook cannot see native code, and the list of sockets can.
-    assert {one.laddr.port for one in psutil.Process(service.child.pid).net_connections()} == {service.port}
+    processes = [psutil.Process(service.child.pid), *service.workers]
+    assert {one.laddr.port for process in processes for one in process.net_connections()} == {service.port}
     service.stop()
     assert "watching sockets" in service.log
     assert "calling out" not in service.log
@@ -243,7 +244,7 @@ def test_onnx_runtimes_telemetry_is_off_before_it_loads():
         "        print(os.environ['ORT_DISABLE_TELEMETRY'], flush=True)\n"
         "        os._exit(0)\n"
         "sys.addaudithook(watch)\n"
-        "import rollcast_service.server\n"
+        "import rollcast_service.app\n"
     )
     environment = os.environ | {"ORT_DISABLE_TELEMETRY": "0"}
     assert subprocess.check_output([sys.executable, "-c", script], env=environment, text=True) == "1\n"

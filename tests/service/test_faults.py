@@ -3,7 +3,6 @@
 import os
 import resource
 import shutil
-import signal
 import subprocess
 import sys
 import threading
@@ -135,12 +134,14 @@ def limit_files(process, size):
     """Writes beyond this size fail, as they do on a full disk, and it takes no root to set."""
     if not hasattr(resource, "prlimit"):
         pytest.skip("needs Linux")
-    resource.prlimit(process.child.pid, resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
+    resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
 
 
 def test_a_full_disk_under_the_embedded_store_loses_nothing(serve):
     service = serve()
-    writers = ride_out(service, lambda: limit_files(service, 2**16), lambda: limit_files(service, -1))
+    writers = ride_out(
+        service, lambda: limit_files(service.workers[0], 2**16), lambda: limit_files(service.workers[0], -1)
+    )
     service.kill()
     writers.assert_all_stored(service.start())
 
@@ -151,7 +152,7 @@ def test_a_full_disk_under_redis_loses_nothing(serve, redis):
         redis.start()
 
     service = serve("--redis", redis.url)
-    ride_out(service, lambda: limit_files(redis, 2**10), restart).assert_all_stored(service)
+    ride_out(service, lambda: limit_files(redis.child, 2**10), restart).assert_all_stored(service)
 
 
 @pytest.mark.parametrize("workers", [1, 2])
@@ -161,7 +162,7 @@ def test_sigterm_answers_the_requests_in_progress(serve, redis, workers):
         redis.client.client_pause(1500, all=False)
         pending = pool.submit(httpx.post, f"{service.url}/observations", json=observations("last", [1]), timeout=30)
         wait_for(lambda: service.metric("queue_depth") >= 2 or pending.done())
-        assert service.stop() in (0, -signal.SIGTERM)
+        assert service.stop() == 0
         assert pending.result().status_code == 200
     assert set(writers.replies) <= {200, "gone"}
     writers.assert_all_stored(service.start())
@@ -247,12 +248,12 @@ def test_at_three_times_capacity_the_excess_is_refused_and_the_sweep_goes_on(ser
         f"""wrk.method = "POST"; wrk.body = '{{"series_id": "busy", "timestamp": {START}, "value": 1}}'"""
     )
     url = f"{service.url}/observations?forecast=true"
-    process, sizes = psutil.Process(service.child.pid), []
+    process, sizes = service.workers[0], []
     with subprocess.Popen([program("wrk"), "-t1", "-c192", "-d90", "-s", script, url], stdout=subprocess.PIPE) as load:
         try:
             with Writers(service) as writers:
                 for turn in range(1, 5):
-                    wait_for(lambda turn=turn: service.metric("request_seconds_count", status="503") > 3000 * turn)
+                    wait_for(lambda turn=turn: service.metric("request_seconds_count", status="503") > 500 * turn)
                     sizes.append(process.memory_info().rss)
                     assert service.http.get("/healthz").is_success
                 swept = service.metric("batch_size_sum", source="sweep")

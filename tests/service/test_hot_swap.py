@@ -6,6 +6,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from itertools import count, groupby
+from unittest.mock import Mock
 
 import httpx
 import pytest
@@ -15,6 +16,8 @@ from rollcast_core.bundle.folders import checksum
 from rollcast_core.bundle.manifest import read_manifest
 from rollcast_core.bundle.publishing import publish
 from rollcast_core.table import Series
+from rollcast_service.engine.registry import Registry
+from rollcast_service.settings import Settings
 from tests.series import HOUR, START, daily_wave, get, hourly, make_bundle, observations, push
 from tests.service.test_routing import answered_by, publish_baseline
 
@@ -174,3 +177,15 @@ def test_a_bundle_may_be_deleted_and_copied_anew_with_a_longer_context(serve, tm
     push(service, observations("x", daily_wave(800), start=START + 60 * HOUR))
     assert len(get(service, "observations", "x")["observations"]["value"]) == 700
     assert len(get(service, "forecast", "x")["forecast"]["value"]) == 4
+
+
+def test_a_swap_that_fails_to_build_is_listed_and_tried_again(small_bundle, tmp_path, monkeypatch):
+    (routes := tmp_path / "routes.toml").write_text('"a*" = "load"')
+    registry = Registry(Settings(path=small_bundle, routes=routes))
+    routes.write_text('"other*" = "load"')
+    with monkeypatch.context() as patch:
+        patch.setattr("rollcast_service.engine.registry.ModelSet", Mock(side_effect=MemoryError))
+        assert registry.refresh() is None
+    assert ["MemoryError" in reason for reason in registry.refused.values()] == [True]
+    assert list(registry.refresh().routes) == ["other*"]
+    assert (registry.refused, registry.refresh()) == ({}, None)

@@ -1,6 +1,7 @@
 import gzip
 import json
-from contextlib import ExitStack, closing
+import re
+from contextlib import ExitStack, closing, suppress
 from http.client import HTTPConnection
 
 import cramjam
@@ -8,10 +9,10 @@ import pytest
 
 from harness.processes import wait_for
 from harness.servers import Rollcast
-from rollcast_core.wire import MAX_BODY_BYTES, MAX_FEATURES, MAX_FORECASTS, MAX_POINTS
+from rollcast_core.wire import MAX_BODY_BYTES, MAX_FEATURES, MAX_FORECASTS, MAX_JSON_CONTAINERS, MAX_POINTS
 from rollcast_service.ingest.remote_write import write_request_type
 from rollcast_service.settings import Settings
-from tests.series import START, get, observations, push
+from tests.series import HOUR, START, get, observations, push
 
 JSON = {"Content-Type": "application/json"}
 PROTOBUF = {"Content-Type": "application/x-protobuf", "Content-Encoding": "snappy"}
@@ -92,12 +93,109 @@ def test_too_many_forecasts_are_refused_before_anything_is_stored(service):
     assert service.http.get("/series?prefix=wanted").json()["series"] == []
 
 
+def test_heads_of_large_bodies_that_never_come_keep_no_writer_out(service):
+    body = json.dumps(observations("beside", [1])).encode().ljust(MAX_BODY_BYTES)
+    with ExitStack() as stack:
+        for _ in range(4):
+            stack.enter_context(announce(service, "/observations", MAX_BODY_BYTES))
+        assert service.http.post("/observations", content=body, headers=JSON).status_code == 200
+
+
+def test_uploads_that_stall_give_up_their_room(service):
+    body = json.dumps(observations("beside", [1])).encode()
+    with ExitStack() as stack:
+        for _ in range(2):
+            stack.enter_context(announce(service, "/observations", MAX_BODY_BYTES)).send(bytes(2**23))
+        assert service.http.post("/observations", content=body, headers=JSON).status_code == 200
+        wait_for(lambda: service.http.post("/observations", content=body.ljust(2**17), headers=JSON).is_success, 30)
+
+
+def test_chunked_bodies_share_the_limit_on_bytes_in_progress(serve):
+    service = serve()
+    [worker], chunk = service.workers, b"%x\r\n%b\r\n" % (15 * 2**20, bytes(15 * 2**20))
+    before = worker.memory_info().rss
+    with ExitStack() as stack:
+        for _ in range(30):
+            connection = stack.enter_context(closing(HTTPConnection("127.0.0.1", service.port, timeout=50)))
+            connection.request("POST", "/observations", headers=JSON | {"Transfer-Encoding": "chunked"})
+            with suppress(ConnectionError):
+                connection.send(chunk)
+        assert worker.memory_info().rss - before < 100 * 2**20
+
+
+def test_a_body_of_too_many_arrays_is_refused_unparsed(service):
+    reply = service.http.post("/observations", content=b"[" + b"[]," * MAX_JSON_CONTAINERS, headers=JSON)
+    assert (reply.status_code, str(MAX_JSON_CONTAINERS) in reply.json()["detail"]) == (413, True)
+
+
+@pytest.mark.parametrize("count", [MAX_FEATURES + 1, 1_000_000])
+def test_a_point_with_too_many_features_or_fields_stores_nothing(service, count):
+    point, many = observations("crowded", [1])[0], dict.fromkeys(map(str, range(count)), 1)
+    for bad, words in [(point | {"features": many}, f"{MAX_FEATURES} features"), (point | many, "unknown field '0'")]:
+        [rejection] = service.http.post("/observations", json=bad).json()["rejected"]
+        assert words in rejection["reason"]
+    assert service.http.get("/observations/crowded").status_code == 404
+
+
+def test_a_point_with_one_feature_too_far_ahead_stores_none_of_its_features(service):
+    def point(hour, **features):
+        return {"series_id": "planned", "timestamp": START + hour * HOUR, "features": features}
+
+    push(service, observations("planned", [1]) + [point(hour, far=1) for hour in range(1, 501)])
+    reply = service.http.post("/observations", json=[point(501, far=1, near=1), point(1, near=2)]).json()
+    assert [rejection["index"] for rejection in reply["rejected"]] == [0]
+    assert list(filter(None, get(service, "observations", "planned")["observations"]["near"])) == [2]
+
+
+def test_a_remote_write_with_a_huge_label_costs_only_that_series(service):
+    samples = [{"timestamp": (START + number) * 1000} for number in range(20_000)]
+    series = [{"labels": [{"name": "__name__", "value": name}], "samples": samples} for name in ("a" * 2**20, "fine")]
+    reply = remote_write(service, write_request_type()(timeseries=series).SerializeToString())
+    assert reply.status_code == 400
+    assert re.match("20000 samples were stored.*512 bytes", reply.json()["detail"])
+
+
+def test_a_reply_of_too_many_numbers_is_refused_before_any_work(service):
+    ids, levels = [f"wanted-{number}" for number in range(MAX_FORECASTS)], ",".join(f"0.{n}" for n in range(10, 30))
+    reply = service.http.post(f"/forecast?quantiles={levels}", json={"series_ids": ids})
+    assert (reply.status_code, "numbers" in reply.json()["detail"]) == (413, True)
+    assert service.http.post("/forecast", json={"series_ids": ids}).status_code == 200
+
+
+@pytest.mark.slow
+def test_a_reply_whose_size_depends_on_the_series_stops_at_the_limit(serve):
+    service, ids = serve("--horizon", 1000), [f"long-{number}" for number in range(600)]
+    push(service, [point for series_id in ids for point in observations(series_id, [1, 2])])
+    reply = service.http.post(
+        f"/forecast?quantiles={','.join(f'0.{n}' for n in range(10, 30))}", json={"series_ids": ids}
+    )
+    assert reply.status_code == 413
+
+
+@pytest.mark.slow
+def test_features_that_share_no_time_are_read_a_few_at_a_time(service):
+    push(
+        service,
+        [
+            {"series_id": "staggered", "timestamp": START + 1000 * row + column, "features": {f"f{column}": row}}
+            for row in range(200)
+            for column in range(MAX_FEATURES)
+        ],
+    )
+    reply = service.http.get("/observations/staggered")
+    assert (reply.status_code, "?feature=" in reply.json()["detail"]) == (413, True)
+    columns = get(service, "observations", "staggered", feature="f7")["observations"]
+    assert (list(columns), columns["f7"]) == (["timestamp", "value", "f7"], list(range(200)))
+
+
 @pytest.mark.slow
 def test_a_series_takes_no_column_past_its_limit_and_keeps_working(serve, store_options):
     service = serve(*store_options)
     point = {"series_id": "wide", "timestamp": START}
     push(service, point | {"features": {f"f{number}": 1 for number in range(MAX_FEATURES)}})
-    reply = service.http.post("/observations", json=[point | {"features": {"extra": 1}}, point | {"value": 5}])
+    reply = service.http.post(
+        "/observations", json=[point | {"value": 5}, point | {"value": 6, "features": {"extra": 1}}]
+    )
     assert (reply.status_code, reply.json()["accepted"]) == (422, 1)
     assert f"at most {MAX_FEATURES} features" in reply.json()["rejected"][0]["reason"]
     columns = get(service, "observations", "wide")["observations"]

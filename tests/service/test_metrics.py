@@ -1,4 +1,3 @@
-import asyncio
 import subprocess
 
 import httpx
@@ -8,7 +7,6 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from harness.processes import wait_for
 from harness.servers import Rollcast
-from rollcast_service.metrics import Metrics
 from tests.series import START, daily_wave, get, observations, push
 
 SERIES_ID = "customer-4711"
@@ -46,21 +44,10 @@ def test_requests_are_timed_by_route_and_status(service):
     assert [now - then for now, then in zip(counts(), before, strict=True)] == [1, 2, 3, 4]
 
 
-def test_latencies_added_up_together_fill_the_buckets_as_one_by_one():
-    metrics = Metrics()
-
-    async def observe():
-        for turn in ([0.001, 99, 0.0, 0.001, 0.25], [0.3], [0.25, 0.0009765625]):
-            for seconds in turn:
-                metrics.request("GET", "/", 200)(seconds)
-                metrics.stage("plain").observe(seconds)
-            await asyncio.sleep(0)
-
-    asyncio.run(observe())
-    families = {one.name: one.samples for one in text_string_to_metric_families(metrics.render().decode())}
-    together, plain = ([one.value for one in families[f"rollcast_{name}_seconds"]] for name in ("request", "stage"))
-    assert together == pytest.approx(plain)
-    assert plain[-2] == 8
+def test_a_push_with_a_forecast_waits_in_the_queue_once(service):
+    before = service.metric("stage_seconds_count", stage="queue")
+    push(service, observations(SERIES_ID, [50], start=START + 100 * 3600), forecast=True)
+    assert service.metric("stage_seconds_count", stage="queue") == before + 1
 
 
 def test_every_stage_is_timed(service):

@@ -25,7 +25,8 @@ class Slot:
     """What one admitted request holds."""
 
     reserved_bytes: int = 0
-    upload_timeout: asyncio.Timeout | None = None
+    uploader: asyncio.Task[object] | None = None
+    upload_deadline: float = 0
 
 
 class Admission:
@@ -35,6 +36,7 @@ class Admission:
         self._uploads: dict[Slot, float] = {}
         """When each unfinished upload last made progress, the earliest first."""
         self._next_refusal = 0.0
+        self._timer: asyncio.TimerHandle | None = None
 
     def admit(self, is_exempt: bool) -> Slot:
         """Every slot must be given back with `release`."""
@@ -56,23 +58,25 @@ class Admission:
 
     async def read_body(self, slot: Slot, receive: Receive, announced_bytes: int) -> bytes:
         """A body takes room only once a good part of it has come, so a small one is never refused for room."""
-        body, has_more, progress = bytearray(), True, 0
+        body, has_more, progress, now = bytearray(), True, 0, monotonic()
+        slot.uploader, slot.upload_deadline, self._uploads[slot] = asyncio.current_task(), now + _UPLOAD_SECONDS, now
+        self._timer = self._timer or asyncio.get_running_loop().call_later(1, self._drop_late_uploads)
         try:
-            async with asyncio.timeout(_UPLOAD_SECONDS) as slot.upload_timeout:
-                self._uploads[slot] = monotonic()
-                while (size := max(announced_bytes, len(body))) <= MAX_BODY_BYTES:
-                    if len(body) > progress + _SMALL_BODY_BYTES:
-                        progress = len(body)
-                        self._reserve(slot, size)
-                    if not has_more:
-                        return bytes(body)
-                    message = await receive()
-                    if message["type"] == "http.disconnect":
-                        raise RollcastError("the caller hung up before the end of the body")
-                    body += message["body"]
-                    has_more = message["more_body"]
-        except TimeoutError:
-            if slot not in self._uploads:
+            while (size := max(announced_bytes, len(body))) <= MAX_BODY_BYTES:
+                if len(body) > progress + _SMALL_BODY_BYTES:
+                    progress = len(body)
+                    self._reserve(slot, size)
+                if not has_more:
+                    return bytes(body)
+                message = await receive()
+                if message["type"] == "http.disconnect":
+                    raise RollcastError("the caller hung up before the end of the body")
+                body += message["body"]
+                has_more = message["more_body"]
+        except asyncio.CancelledError:
+            if slot in self._uploads:  # so it was not dropped here
+                raise
+            if monotonic() < slot.upload_deadline:
                 raise UnavailableError("the body stalled while other requests needed its room: send it again") from None
             raise RollcastError(f"the body took over {_UPLOAD_SECONDS} s to arrive: send smaller ones") from None
         finally:
@@ -94,9 +98,17 @@ class Admission:
         slot = next(iter(self._uploads), None)
         if slot is None or monotonic() - self._uploads[slot] < _STALL_SECONDS:
             return False
-        del self._uploads[slot]
-        self._bytes -= slot.reserved_bytes
-        slot.reserved_bytes = 0
-        if slot.upload_timeout and not slot.upload_timeout.expired():
-            slot.upload_timeout.reschedule(0)
+        self._drop(slot)
         return True
+
+    def _drop_late_uploads(self) -> None:
+        """One timer serves all, as a timer for each would take a twentieth of a small request's time."""
+        for slot in [slot for slot in self._uploads if slot.upload_deadline < monotonic()]:
+            self._drop(slot)
+        self._timer = asyncio.get_running_loop().call_later(1, self._drop_late_uploads)
+
+    def _drop(self, slot: Slot) -> None:
+        del self._uploads[slot]
+        self._bytes, slot.reserved_bytes = self._bytes - slot.reserved_bytes, 0
+        if slot.uploader:
+            slot.uploader.cancel()

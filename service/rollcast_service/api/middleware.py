@@ -53,7 +53,6 @@ class Middleware:
         finally:
             if slot:
                 admission.release(slot)
-            state.pop("body", None)  # the server keeps a connection's last scope
             metrics.request(*_labels(scope), state.get("status", 200)).observe(perf_counter() - started)
         return None
 

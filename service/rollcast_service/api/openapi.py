@@ -26,7 +26,7 @@ def build_openapi(app: FastAPI, endpoints: Sequence[Endpoint]) -> dict[str, Any]
 
     paths: dict[str, Any] = {}
     for endpoint in endpoints:
-        handler = endpoint.handler
+        handler, success = endpoint.handler, "204" if endpoint.body_type is bytes else "200"
         operation: dict[str, Any] = {
             "tags": [handler.__module__.rpartition(".")[2]],
             "operationId": handler.__name__,
@@ -35,8 +35,7 @@ def build_openapi(app: FastAPI, endpoints: Sequence[Endpoint]) -> dict[str, Any]
             "parameters": _parameters(endpoint),
             "security": [] if is_public(endpoint.path) else [{"key": []}, {}],
             "responses": {
-                "204" if endpoint.body_type is bytes else "200": {"description": "Success"}
-                | content(endpoint.reply_type),
+                success: {"description": "Success"} | content(endpoint.reply_type),
                 "default": {"description": "The cause and the remedy"} | content(Problem),
             },
         }

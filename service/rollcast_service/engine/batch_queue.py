@@ -26,8 +26,8 @@ class _Job(Generic[Item, Result]):
 class BatchQueue(Generic[Item, Result]):
     """Hands its jobs to `process` in order, in batches of up to `batch_size`, with up to `concurrency` under way.
 
-    A batch leaves once the one before it is done or, if it is full, beside that one. After a batch of several jobs,
-    the next waits up to `fill_seconds` to grow as large, so a lone caller never waits.
+    A batch leaves once the one before it is done or, if it is full, beside that one. After a batch of several, the
+    next waits up to `fill_seconds` to fill or, where `callers_return`, only until as many have come back.
     """
 
     def __init__(
@@ -36,10 +36,11 @@ class BatchQueue(Generic[Item, Result]):
         batch_size: int,
         concurrency: int = 1,
         fill_seconds: float = 0,
+        callers_return: bool = True,
         observe_wait: Callable[[float], None] | None = None,
     ) -> None:
         self._process, self._batch_size, self._concurrency = process, batch_size, concurrency
-        self._fill_seconds, self._observe_wait = fill_seconds, observe_wait
+        self._fill_seconds, self._callers_return, self._observe_wait = fill_seconds, callers_return, observe_wait
         self._loop = asyncio.get_running_loop()
         self._jobs: deque[_Job[Item, Result]] = deque()
         self._workers: set[asyncio.Task[object] | None] = set()
@@ -105,10 +106,12 @@ class BatchQueue(Generic[Item, Result]):
                     job.future.set_result(result)
 
     async def _wait_to_fill(self, finished: list[_Job[Item, Result]]) -> None:
-        self._fill_size = min(self.queued_size + sum(job.size for job in finished), self._batch_size)
+        size = sum(job.size for job in finished)
+        self._fill_size = min(self.queued_size + size, self._batch_size) if self._callers_return else self._batch_size
         self._is_filled.clear()
         await asyncio.sleep(0)  # the callers answer before the next batch holds the event loop
-        if self._fill_seconds and len(finished) > 1 and self.queued_size < self._fill_size:
+        was_shared = len(finished) > 1 if self._callers_return else size > 1
+        if self._fill_seconds and was_shared and self.queued_size < self._fill_size:
             timer = self._loop.call_later(self._fill_seconds, self.stop_filling)
             await self._is_filled.wait()
             timer.cancel()

@@ -8,7 +8,7 @@ An entry is current while its first two parts are. After a restart of the store,
 import struct
 from collections import defaultdict
 from collections.abc import Sequence
-from itertools import chain
+from itertools import chain, repeat
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -96,13 +96,11 @@ class CacheWriter:
             scores = scorecards.update(forecasts, _is_filling_a_step(newest_points, leads.step))
             cards = scorecards.pack()
         head, durable_bytes = model.tag + _SIZES.pack(_LAYOUT, len(cards[0])), _SCORECARD_AT + len(cards[0])
-        rows = zip(ids, revisions, cards, lines, old_entries, scores.worst.tolist(), scores.anomalous.tolist())  # noqa: B905
-        return [
-            CacheUpdate(
-                key, revision[:REVISION_BYTES] + head + card + text, durable_bytes, old[:CACHE_KEY_BYTES], *ranks
-            )
-            for key, revision, card, text, old, *ranks in rows
-        ], scores.added
+        parts_by_row = zip(revisions, cards, lines, strict=True)
+        entries = [revision[:REVISION_BYTES] + head + card + text for revision, card, text in parts_by_row]
+        replaced, ranks = [old[:CACHE_KEY_BYTES] for old in old_entries], (scores.worst, scores.anomalous)
+        updates = map(CacheUpdate, ids, entries, repeat(durable_bytes), replaced, *(rank.tolist() for rank in ranks))
+        return list(updates), scores.added
 
 
 def _is_filling_a_step(newest_points: Sequence[bytes], step: Step) -> Mask:

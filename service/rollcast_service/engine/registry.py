@@ -224,9 +224,8 @@ class Registry:
 def _signature(path: Path) -> object:
     """Changes whenever the file, or any file in the folder, does."""
     try:
-        stats = {
-            file.name: file.stat() for file in (path.iterdir() if path.is_dir() else [path]) if file.name[0] != "."
-        }
+        files = path.iterdir() if path.is_dir() else [path]
+        stats = {file.name: file.stat() for file in files if not file.name.startswith(".")}
     except OSError:
         return None
     # The status time too, so that mending a file's permissions counts.

@@ -4,8 +4,8 @@ import asyncio
 import contextlib
 import logging
 from collections import defaultdict
-from collections.abc import AsyncIterator, Sequence
-from typing import NamedTuple
+from collections.abc import Awaitable, Iterable, Sequence
+from typing import NamedTuple, TypeAlias
 
 from rollcast_service.engine.batch_queue import BatchQueue
 from rollcast_service.engine.cache import CacheWriter, NewForecasts, cached_result
@@ -36,32 +36,44 @@ class _Request(NamedTuple):
     options: ForecastOptions
 
 
+PendingForecasts: TypeAlias = Iterable[tuple[Sequence[str], Awaitable[ForecastResults]]]
+"""Each batch of ids, with its results."""
+
+
 class Scheduler:
-    """Work passes through up to four queues: write, look up in the cache, run the model, save to the cache.
+    """Owns a queue for each kind of job: write, look up in the cache, run the model, write and run, save to the cache.
 
     Every read starts after its request came, so a forecast reflects every write acknowledged before it.
     """
 
     def __init__(self, store: Store, registry: Registry, writer: Writer, metrics: Metrics, settings: Settings) -> None:
-        self._store, self._registry, self._batch_size = store, registry, settings.batch_size
-        self._runner = Runner(store, metrics)
-        # One write at a time, so that they reach the store in the order they came. A batch of the model costs as
-        # much as ten requests whatever its size, so it pays to wait a moment for the callers to come back.
-        self._writes = BatchQueue(writer.write, _POINTS_PER_WRITE, fill_seconds=0.001)
+        self._store, self._registry, self._writer, self._batch_size = store, registry, writer, settings.batch_size
+        self._runner, queued = Runner(store, metrics), metrics.stage("queue").observe
+        self._writes = BatchQueue(writer.write, _POINTS_PER_WRITE)
         self._lookups = BatchQueue(self._look_up, _SERIES_PER_CACHE_CALL, concurrency=2)
-        self._runs = BatchQueue(self._run, self._batch_size, concurrency=2, observe_wait=metrics.stage("queue").observe)
+        self._runs = BatchQueue(self._run, self._batch_size, concurrency=2, observe_wait=queued)
+        # A batch of the model costs as much as ten requests whatever its size, so it pays to wait for the callers.
+        self._pushes = BatchQueue(self._write_and_run, self._batch_size, 2, fill_seconds=0.003, observe_wait=queued)
         save = CacheWriter(store, metrics, settings.scoring).save
-        self._saves = BatchQueue(save, _SERIES_PER_CACHE_CALL, concurrency=2, fill_seconds=0.05)
+        self._saves = BatchQueue(save, _SERIES_PER_CACHE_CALL, 2, fill_seconds=0.05, callers_return=False)
         self._unsaved: set[asyncio.Future[None]] = set()
         self._has_had_requests, self._sweep_turn = False, asyncio.Lock()
 
     async def close(self) -> None:
         await self.flush()
-        self._runner.close()
+        self._runner.threads.shutdown(cancel_futures=True)
 
     def write(self, observations: ObservationBatch) -> asyncio.Future[None]:
         """Done once each observation is either stored or among the batch's rejections."""
         return self._writes.submit(observations, len(observations))
+
+    async def write_and_forecast(self, observations: ObservationBatch, options: ForecastOptions) -> PendingForecasts:
+        """Small requests take both steps as one job, which keeps their batch together."""
+        if len(observations) > self._batch_size:
+            await self.write(observations)
+            return self.forecast_many(observations.series_ids(), options, just_written=True)
+        await (results := self._pushes.submit((observations, options), len(observations)))
+        return [(observations.series_ids(), results)]
 
     async def forecast(
         self, series_ids: Sequence[str], options: ForecastOptions = DEFAULT_OPTIONS, just_written: bool = False
@@ -76,10 +88,10 @@ class Scheduler:
         computed = await self._runs.submit(_Request(series_ids, options), len(series_ids))
         return computed | cached if cached else computed
 
-    async def forecast_many(
+    def forecast_many(
         self, series_ids: Sequence[str], options: ForecastOptions = DEFAULT_OPTIONS, just_written: bool = False
-    ) -> AsyncIterator[tuple[Sequence[str], ForecastResults]]:
-        """Yields each batch of ids with its results. Only the next is queued early, so other requests get turns."""
+    ) -> PendingForecasts:
+        """Only the next batch is queued early, so that other requests get their turns."""
         batches = self._in_batches(series_ids)
         ahead: list[asyncio.Task[ForecastResults]] = []
         try:
@@ -87,7 +99,7 @@ class Scheduler:
                 results = ahead.pop() if ahead else self.forecast(ids, options, just_written)
                 if number + 1 < len(batches):
                     ahead.append(asyncio.create_task(self.forecast(batches[number + 1], options, just_written)))
-                yield ids, await results
+                yield ids, results
         finally:
             for task in ahead:
                 task.cancel()
@@ -122,6 +134,10 @@ class Scheduler:
             }
             for series_ids, options in requests
         ]
+
+    async def _write_and_run(self, pushes: list[tuple[ObservationBatch, ForecastOptions]]) -> list[ForecastResults]:
+        await self._writer.write([observations for observations, _ in pushes])
+        return await self._run([_Request(observations.series_ids(), options) for observations, options in pushes])
 
     async def _run(self, requests: list[_Request]) -> list[ForecastResults]:
         self._has_had_requests, models = True, self._registry.models
@@ -159,6 +175,7 @@ class Scheduler:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_LONGEST_SWEEP_WAIT_SECONDS):
                     await self._runs.is_idle.wait()
+                    await self._pushes.is_idle.wait()
 
     async def _compute(
         self, batch: SeriesBatch, model: ServedModel, options: ForecastOptions, source: str, should_save: bool

@@ -45,7 +45,8 @@ class ObservationBatch:
 
     def series_ids(self) -> list[str]:
         """Those of the accepted observations."""
-        return list({observation["series_id"]: None for _, observation in self._accepted()})
+        accepted = [one for _, one in self._accepted()] if self.rejections else self._observations
+        return list({observation["series_id"]: None for observation in accepted})
 
     def reply(self) -> dict[str, Any]:
         """A `WriteReply`."""

@@ -13,7 +13,7 @@ import numpy as np
 from rollcast_core.table import POINT
 from rollcast_service.engine.registry import Registry
 from rollcast_service.errors import UnavailableError
-from rollcast_service.ingest.merge import Column, ColumnRejection, ColumnRejections, Merger, Writes, text_token
+from rollcast_service.ingest.merge import ColumnRejection, ColumnRejections, Merger, Writes, text_token
 from rollcast_service.ingest.validation import ObservationBatch
 from rollcast_service.metrics import Metrics
 from rollcast_service.stores.contract import PACKED_POINT, VALUE, ColumnWrite, Store, StoredSeries
@@ -68,10 +68,8 @@ class Writer:
                 yield pair
 
     async def _append_or_merge(self, writes: Writes) -> ColumnRejections:
-        columns = [
-            ColumnWrite(*column, _pack(points), _tokens(column, writes) if column[1] else "")
-            for column, points in writes.points.items()
-        ]
+        tokens = {key: " ".join(text_token(key[1], text) for text in texts) for key, texts in writes.texts.items()}
+        columns = [ColumnWrite(*key, _pack(points), tokens.get(key, "")) for key, points in writes.points.items()]
         room = max(self._max_series - self.series_count, 0)
         to_merge, new_series = await self._store.append(columns, self.capacity, room, writes.for_sweep)
         self.series_count += new_series
@@ -120,10 +118,6 @@ def _pack(points: dict[int, float]) -> bytes:
     if len(points) == 1:  # as in most writes
         return PACKED_POINT.pack(*points, *points.values())
     return b"".join(starmap(PACKED_POINT.pack, sorted(points.items())))
-
-
-def _tokens(column: Column, writes: Writes) -> str:
-    return " ".join([text_token(column[1], text) for text in writes.texts.get(column, ())])
 
 
 async def _back_off(deadline: float) -> None:

@@ -18,4 +18,4 @@ API = (
     operations.get_readiness,
     operations.get_metrics,
 )
-PAGE = (page.get_page, page.get_page_file)
+PAGE = (page.get_page, page.get_page_file, page.get_reference)

@@ -1,6 +1,7 @@
 """Reading forecasts."""
 
 from collections.abc import Sequence
+from itertools import islice
 from typing import Any
 
 import orjson
@@ -13,6 +14,7 @@ from rollcast_service.api.endpoints import Request, endpoint
 from rollcast_service.api.parameters import ForecastQuery
 from rollcast_service.api.serialisation import forecast_json, read_json, to_json
 from rollcast_service.engine.runner import DEFAULT_OPTIONS, ForecastOptions
+from rollcast_service.engine.scheduler import PendingForecasts
 from rollcast_service.errors import TooLargeError, unknown_series
 
 _forecast_request = TypeAdapter(ForecastRequest)
@@ -36,15 +38,14 @@ async def get_forecast(request: Request[ForecastQuery]) -> bytes:
 async def post_forecast(request: Request[ForecastQuery]) -> bytes:
     """The forecasts of many series. Those that have none are listed under `errors`."""
     options, content = forecast_options(request), read_json(request.body, request.headers)
-    if isinstance(content, dict) and isinstance(content.get("series_ids"), list):
-        _limit_count(content["series_ids"])
-        content = dict(list(content.items())[:3])  # enough to name a wrong key, and each would make an error
+    if isinstance(content, dict):
+        content = dict(islice(content.items(), 3))  # enough to name a wrong key, and each would make an error
     try:
         series_ids = _forecast_request.validate_python(content)["series_ids"]
     except ValidationError as error:
         raise RollcastError(f'the body must be {{"series_ids": [...]}}: {describe(error.errors()[:3])}') from None
     limit_reply(request, series_ids, options)
-    return to_json(await list_forecasts(request, series_ids, options))
+    return to_json(await list_forecasts(request, request.service.scheduler.forecast_many(series_ids, options)))
 
 
 def forecast_options(request: Request[Any]) -> ForecastOptions:
@@ -59,7 +60,8 @@ def forecast_options(request: Request[Any]) -> ForecastOptions:
 
 def limit_reply(request: Request[Any], series_ids: Sequence[str], options: ForecastOptions) -> None:
     """Refuses what will plainly be too much. `list_forecasts` counts again where the steps depend on the series."""
-    _limit_count(series_ids)
+    if len(series_ids) > MAX_FORECASTS:
+        raise TooLargeError(f"a request may ask for at most {MAX_FORECASTS} forecasts: split it")
     if not request.query.has_period:
         routed = request.service.registry.models.by_route(series_ids)
         steps = sum(((options.model or model).horizon or _USUAL_HORIZON) * len(ids) for model, ids in routed.items())
@@ -67,14 +69,12 @@ def limit_reply(request: Request[Any], series_ids: Sequence[str], options: Forec
             raise TooLargeError(_REPLY_TOO_LARGE)
 
 
-async def list_forecasts(
-    request: Request[Any], series_ids: Sequence[str], options: ForecastOptions, just_written: bool = False
-) -> dict[str, list[Any]]:
+async def list_forecasts(request: Request[Any], batches: PendingForecasts, on_refusal: str = "") -> dict[str, Any]:
     """A `ForecastsReply`."""
-    service, forecasts, errors, numbers = request.service, list[bytes](), [], 0
-    async for some_ids, results in service.scheduler.forecast_many(series_ids, options, just_written):
-        zone, first = service.registry.models.zone, len(forecasts)
-        for series_id in some_ids:
+    zone, forecasts, errors, numbers = request.service.registry.models.zone, list[bytes](), [], 0
+    for series_ids, pending in batches:
+        results, first = await pending, len(forecasts)
+        for series_id in series_ids:
             result = results[series_id]
             try:
                 if not isinstance(result, RollcastError):
@@ -83,13 +83,7 @@ async def list_forecasts(
             except RollcastError as error:
                 result = error
             errors.append({"series_id": series_id, "reason": str(result)})
-        if len(series_ids) > len(some_ids):
-            numbers += sum(forecast.count(b",") for forecast in forecasts[first:])
+        numbers += sum(forecast.count(b",") for forecast in forecasts[first:])
         if numbers > 1.2 * MAX_REPLY_NUMBERS:  # the commas of the other fields are in the count
-            raise TooLargeError(_REPLY_TOO_LARGE + (" (the points are stored)" if just_written else ""))
+            raise TooLargeError(_REPLY_TOO_LARGE + on_refusal)
     return {"forecasts": list(map(orjson.Fragment, forecasts)), "errors": errors}
-
-
-def _limit_count(series_ids: Sequence[object]) -> None:
-    if len(series_ids) > MAX_FORECASTS:
-        raise TooLargeError(f"a request may ask for at most {MAX_FORECASTS} forecasts: split it")

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import orjson
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
@@ -49,7 +50,8 @@ class _Gauges(Collector):
                 self._available.add_metric([series_id, name], 0)
             return
         leads, origin, *_, closed = result.header
-        table, instants = result.first_table, timeline(leads, result.model.zone, origin).view(np.int64)
+        table = orjson.loads(result.lines.split(b"\n")[1])
+        instants = timeline(leads, result.model.zone, origin).view(np.int64)
         step, ahead = leads.step, instants[1:] - instants[0]
         self._as_of.add_metric([series_id], instants[0] / SECOND)
         for name, span in (self._spans or {str(replace(step, count=step.count * leads.last)): ahead[-1]}).items():
@@ -76,7 +78,8 @@ async def get_forecast_gauges(request: Request[GaugeQuery]) -> Response:
         ids.update(await service.store.list_series(prefix, "", _MAX_SERIES + 1))
     if len(ids) > _MAX_SERIES:
         raise TooLargeError(f"a scrape may cover at most {_MAX_SERIES} series: split it, by longer prefixes")
-    async for series_ids, results in service.scheduler.forecast_many(sorted(ids)):
+    for series_ids, pending in service.scheduler.forecast_many(sorted(ids)):
+        results = await pending
         for series_id in series_ids:
             gauges.add(series_id, results[series_id])
     return Response(generate_latest(gauges), media_type=CONTENT_TYPE_PLAIN_0_0_4)

@@ -62,10 +62,12 @@ async def post_observations(request: Request[WriteQuery]) -> bytes | Response:
     batch = ObservationBatch(items, service.registry.models, not wants_forecast or options != DEFAULT_OPTIONS)
     if wants_forecast and len(items) > service.settings.batch_size:
         limit_reply(request, batch.series_ids(), options)
-    await service.scheduler.write(batch)
-    reply = batch.reply()
     if wants_forecast:
-        reply |= await list_forecasts(request, batch.series_ids(), options, just_written=True)
+        pending = await service.scheduler.write_and_forecast(batch, options)
+        reply = batch.reply() | await list_forecasts(request, pending, on_refusal=" (the points are stored)")
+    else:
+        await service.scheduler.write(batch)
+        reply = batch.reply()
     return Response(to_json(reply), 422, media_type="application/json") if reply["rejected"] else to_json(reply)
 
 

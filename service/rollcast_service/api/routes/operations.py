@@ -52,16 +52,12 @@ class Models(BaseModel):
 @endpoint("GET", "/models")
 async def get_models(request: Request[Query]) -> Models:
     """The loaded models, with the device and precision really in use."""
-    service = request.service
-    models = service.registry.models
+    service, models = request.service, request.service.registry.models
+    route_options = {pattern: route.options.model_dump(exclude_none=True) for pattern, route in models.routes.items()}
     return Models(
         models=[_describe(model) for model in models.by_name.values() if model.bundle or models.uses(model)],
         routes={pattern: route.model for pattern, route in models.routes.items()},
-        route_options={
-            pattern: options
-            for pattern, route in models.routes.items()
-            if (options := route.options.model_dump(exclude_none=True))
-        },
+        route_options={pattern: options for pattern, options in route_options.items() if options},
         options=service.settings.series_options.model_dump(exclude_none=True),
         refused=service.registry.refused,
         timezone=models.zone,

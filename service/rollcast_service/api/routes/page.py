@@ -1,8 +1,9 @@
-"""The web page. It is static, and reads everything through the API."""
+"""The web page and the API reference. Both are static, and read everything through the API."""
 
 from pathlib import Path
 
-from starlette.responses import FileResponse
+from fastapi.openapi.docs import get_swagger_ui_html
+from starlette.responses import FileResponse, Response
 
 from rollcast_service.api.endpoints import Request, endpoint
 from rollcast_service.api.parameters import Query
@@ -29,6 +30,17 @@ async def get_page(request: Request[PageQuery]) -> FileResponse:
 @endpoint("GET", "/static/page/{name}")
 async def get_page_file(request: Request[PageQuery]) -> FileResponse:
     return _file(request.path_params["name"])
+
+
+@endpoint("GET", "/docs")
+async def get_reference(request: Request[PageQuery]) -> Response:
+    return get_swagger_ui_html(
+        openapi_url="/openapi.json",
+        title="Rollcast",
+        swagger_js_url="/static/docs/swagger-ui-bundle.js",
+        swagger_css_url="/static/docs/swagger-ui.css",
+        swagger_favicon_url="/static/docs/favicon.png",
+    )
 
 
 def _file(name: str) -> FileResponse:
