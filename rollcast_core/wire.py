@@ -16,7 +16,7 @@ MAX_FORECASTS = 20_000
 """Series to forecast in one request."""
 MAX_JSON_CONTAINERS = 1_000_000
 """Objects and arrays in one body. Each takes many times its two bytes once it is parsed."""
-MAX_REPLY_NUMBERS = 8_000_000
+MAX_REPLY_NUMBERS = 20_000_000
 """Cells in the tables of one reply."""
 MAX_FEATURES = 256
 """Columns of one series, beside its value."""

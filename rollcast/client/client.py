@@ -13,7 +13,8 @@ from rollcast.client.events import EarlierEvents
 from rollcast.client.observations import Observation, Readings, encode, from_frame, to_observations
 from rollcast.client.results import Forecast, Forecasts, RejectedPoint, RejectedPointsError, to_frame
 from rollcast.client.transport import Transport
-from rollcast_core.wire import MAX_BODY_BYTES
+from rollcast_core.spec import MAX_HORIZON
+from rollcast_core.wire import MAX_BODY_BYTES, MAX_REPLY_NUMBERS
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -199,7 +200,10 @@ class Client:
         """
         query = _query(horizon, start, end, quantiles, model, target)
         result, remaining = Forecasts({}, {}), iter(series_ids)
-        while ids := list(islice(remaining, _FORECASTS_PER_REQUEST)):
+        # So that a reply stays within the service's limit at any horizon.
+        columns = 5 if quantiles is None else 2 + len(quantiles)
+        most = min(_FORECASTS_PER_REQUEST, MAX_REPLY_NUMBERS // (MAX_HORIZON * columns))
+        while ids := list(islice(remaining, most)):
             reply = self._transport.request("POST", "/forecast", orjson.dumps({"series_ids": ids}), **query)
             result.forecasts.update((one["series_id"], Forecast.from_reply(one)) for one in reply["forecasts"])
             result.errors.update((error["series_id"], error["reason"]) for error in reply["errors"])

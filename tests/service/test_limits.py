@@ -155,21 +155,21 @@ def test_a_remote_write_with_a_huge_label_costs_only_that_series(service):
     assert re.match("20000 samples were stored.*512 bytes", reply.json()["detail"])
 
 
-def test_a_reply_of_too_many_numbers_is_refused_before_any_work(service):
-    ids, levels = [f"wanted-{number}" for number in range(MAX_FORECASTS)], ",".join(f"0.{n}" for n in range(10, 30))
-    reply = service.http.post(f"/forecast?quantiles={levels}", json={"series_ids": ids})
+TWENTY_QUANTILES = {"quantiles": [number / 100 for number in range(10, 30)]}
+
+
+def test_a_reply_of_too_many_numbers_is_refused_before_any_work(serve):
+    service, body = serve("--horizon", 168), {"series_ids": [f"wanted-{number}" for number in range(MAX_FORECASTS)]}
+    reply = service.http.post("/forecast", params=TWENTY_QUANTILES, json=body)
     assert (reply.status_code, "numbers" in reply.json()["detail"]) == (413, True)
-    assert service.http.post("/forecast", json={"series_ids": ids}).status_code == 200
+    assert service.http.post("/forecast", json=body).status_code == 200
 
 
 @pytest.mark.slow
 def test_a_reply_whose_size_depends_on_the_series_stops_at_the_limit(serve):
-    service, ids = serve("--horizon", 1000), [f"long-{number}" for number in range(600)]
+    service, ids = serve("--horizon", "2000h"), [f"long-{number}" for number in range(700)]
     push(service, [point for series_id in ids for point in observations(series_id, [1, 2])])
-    reply = service.http.post(
-        f"/forecast?quantiles={','.join(f'0.{n}' for n in range(10, 30))}", json={"series_ids": ids}
-    )
-    assert reply.status_code == 413
+    assert service.http.post("/forecast", params=TWENTY_QUANTILES, json={"series_ids": ids}).status_code == 413
 
 
 @pytest.mark.slow
@@ -178,14 +178,14 @@ def test_features_that_share_no_time_are_read_a_few_at_a_time(service):
         service,
         [
             {"series_id": "staggered", "timestamp": START + 1000 * row + column, "features": {f"f{column}": row}}
-            for row in range(200)
+            for row in range(350)
             for column in range(MAX_FEATURES)
         ],
     )
     reply = service.http.get("/observations/staggered")
     assert (reply.status_code, "?feature=" in reply.json()["detail"]) == (413, True)
     columns = get(service, "observations", "staggered", feature="f7")["observations"]
-    assert (list(columns), columns["f7"]) == (["timestamp", "value", "f7"], list(range(200)))
+    assert (list(columns), columns["f7"]) == (["timestamp", "value", "f7"], list(range(350)))
 
 
 @pytest.mark.slow

@@ -48,6 +48,12 @@ def test_two_values_for_a_single_parameter_are_refused(service):
     assert (reply.status_code, "horizon" in reply.json()["detail"]) == (422, True)
 
 
+@pytest.mark.parametrize(("body", "status"), [([], 200), ({}, 422)])
+def test_a_push_that_stores_nothing_has_no_forecasts(service, body, status):
+    reply = service.http.post("/observations?forecast=true", json=body)
+    assert (reply.status_code, reply.json()["forecasts"]) == (status, [])
+
+
 def test_a_bad_query_stores_nothing(service):
     assert service.http.post("/observations?forecast=true&quantiles=2", json=observations("b", [1])).status_code == 422
     assert service.http.get("/observations/b").status_code == 404

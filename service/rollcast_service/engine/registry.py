@@ -3,7 +3,7 @@
 import fnmatch
 import logging
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -75,8 +75,8 @@ class ModelSet:
         """That of the series' timestamps which have no offset."""
         return self.route(series_id).options.timezone or self.zone
 
-    def by_route(self, series_ids: Iterable[str]) -> dict[ServedModel, list[str]]:
-        if self._only:
+    def by_route(self, series_ids: Collection[str]) -> dict[ServedModel, list[str]]:
+        if self._only and series_ids:
             return {self._only: list(series_ids)}
         groups: dict[ServedModel, list[str]] = {}
         for series_id in series_ids:

@@ -73,6 +73,8 @@ class ServedModel:
             self.horizon = self._forecaster.at(self.step).spec.horizon if self.step else None
             self.kind, self.aggregate = options.kind, options.aggregate
 
+        self.usual_horizon = self.horizon or (int(text) if (text := options.horizon or "").isdecimal() else 24)
+        """In steps. It is a guess where the number depends on each series' own step."""
         self.columns = (VALUE, *self.spec.feature_names) if self.spec else (VALUE,)
         self.targets = self.spec.targets if self.spec else ("value",)
         # The same bundle answers differently under other options, and so may another release.

@@ -18,7 +18,6 @@ from rollcast_service.engine.scheduler import PendingForecasts
 from rollcast_service.errors import TooLargeError, unknown_series
 
 _forecast_request = TypeAdapter(ForecastRequest)
-_USUAL_HORIZON = 24
 _REPLY_TOO_LARGE = f"a reply may hold at most {MAX_REPLY_NUMBERS} numbers: ask for fewer series, quantiles or steps"
 
 
@@ -64,7 +63,7 @@ def limit_reply(request: Request[Any], series_ids: Sequence[str], options: Forec
         raise TooLargeError(f"a request may ask for at most {MAX_FORECASTS} forecasts: split it")
     if not request.query.has_period:
         routed = request.service.registry.models.by_route(series_ids)
-        steps = sum(((options.model or model).horizon or _USUAL_HORIZON) * len(ids) for model, ids in routed.items())
+        steps = sum((options.model or model).usual_horizon * len(ids) for model, ids in routed.items())
         if steps * (2 + len(options.levels)) > MAX_REPLY_NUMBERS:
             raise TooLargeError(_REPLY_TOO_LARGE)
 
