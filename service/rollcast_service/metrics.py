@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections import defaultdict
 from functools import cache
 from pathlib import Path
 
@@ -27,7 +28,9 @@ class Metrics:
 
         # Cached, because looking a label set up costs more than the observation.
         requests = histogram("request_seconds", "Request latency", _SECONDS, "method", "route", "status")
-        self.request = cache(requests.labels)
+        self._request = cache(requests.labels)
+        self.latencies: defaultdict[tuple[str, str, int], list[float]] = defaultdict(list)
+        """By method, route and status, until `flush`: observing many in a row takes half the time."""
         self.stage = cache(histogram("stage_seconds", "Time a batch spends in a stage", _SECONDS, "stage").labels)
         self.batch_size = cache(histogram("batch_size", "Series in a batch", _BATCH_SIZES, "source").labels)
         self.forecasts = cache(counter("forecasts", "Forecasts computed", "model", "method").labels)
@@ -54,7 +57,15 @@ class Metrics:
         )
         self.scores = cache(lambda model: [total.labels(model) for total in scores])
 
+    def flush(self) -> None:
+        while self.latencies:
+            labels, latencies = self.latencies.popitem()
+            observe = self._request(*labels).observe
+            for seconds in latencies:
+                observe(seconds)
+
     def render(self) -> bytes:
+        self.flush()
         folder = os.environ.get("PROMETHEUS_MULTIPROC_DIR")
         if not folder:
             return generate_latest(self._registry)

@@ -63,6 +63,7 @@ class Service:
         self.metrics.sweep_lag.set(max(time.monotonic() - self._swept_up_to - self.settings.batch_interval, 0))
         self.metrics.queue_depth.set(self.metrics.peak_requests)
         self.metrics.peak_requests = 0
+        self.metrics.flush()
 
     async def swap_models(self) -> None:
         models = await asyncio.to_thread(self.registry.refresh)

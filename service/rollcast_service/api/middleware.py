@@ -53,7 +53,7 @@ class Middleware:
         finally:
             if slot:
                 admission.release(slot)
-            metrics.request(*_labels(scope), state.get("status", 200)).observe(perf_counter() - started)
+            metrics.latencies[*_labels(scope), state.get("status", 200)].append(perf_counter() - started)
         return None
 
 

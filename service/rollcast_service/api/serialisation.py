@@ -2,7 +2,7 @@
 
 from codecs import BOM_UTF8
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +17,7 @@ from rollcast_service.api.parameters import ForecastQuery
 from rollcast_service.engine.encoding import EncodedForecast, ForecastHeader, read_header
 from rollcast_service.errors import MediaTypeError, TooLargeError
 
-_OPTIONS = orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_NAIVE_UTC | orjson.OPT_UTC_Z
+to_json = partial(orjson.dumps, option=orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_NAIVE_UTC | orjson.OPT_UTC_Z)
 _IN_THE_PAST = "the whole forecast lies in the past: the series' newest value is that old"
 
 
@@ -33,10 +33,6 @@ def read_json(body: bytes, headers: dict[bytes, bytes]) -> Any:
         return from_json(body.removeprefix(BOM_UTF8))  # unlike orjson it reads NaN, which then costs one point
     except ValueError as error:
         raise RollcastError(f"the body is not valid JSON: {error}") from None
-
-
-def to_json(content: object) -> bytes:
-    return orjson.dumps(content, option=_OPTIONS)
 
 
 def forecast_json(series_id: str, forecast: EncodedForecast, query: ForecastQuery, zone: str) -> bytes:

@@ -50,7 +50,7 @@ class Scheduler:
         self._store, self._registry, self._writer, self._batch_size = store, registry, writer, settings.batch_size
         self._runner, queued = Runner(store, metrics), metrics.stage("queue").observe
         self._writes = BatchQueue(writer.write, _POINTS_PER_WRITE)
-        self._lookups = BatchQueue(self._look_up, _SERIES_PER_CACHE_CALL, concurrency=2)
+        self._lookups = BatchQueue(self._look_up, _SERIES_PER_CACHE_CALL, concurrency=2, fill_seconds=0.001)
         self._runs = BatchQueue(self._run, self._batch_size, concurrency=2, observe_wait=queued)
         # A batch of the model costs as much as ten requests whatever its size, so it pays to wait for the callers.
         self._pushes = BatchQueue(self._write_and_run, self._batch_size, 2, fill_seconds=0.003, observe_wait=queued)

@@ -22,14 +22,14 @@ class PageQuery(Query, extra="ignore"):
     """Mail and chat programs add parameters of their own to a link."""
 
 
-@endpoint("GET", "/")
-async def get_page(request: Request[PageQuery]) -> FileResponse:
-    return _file("index.html")
-
-
 @endpoint("GET", "/static/page/{name}")
 async def get_page_file(request: Request[PageQuery]) -> FileResponse:
-    return _file(request.path_params["name"])
+    if not (file := _FILES.get(request.path_params.get("name", "index.html"))):
+        raise NotFoundError("there is no such file")
+    return FileResponse(file, headers=_HEADERS, media_type=_MEDIA_TYPES[file.suffix])
+
+
+get_page = endpoint("GET", "/")(get_page_file.handler)
 
 
 @endpoint("GET", "/docs")
@@ -41,9 +41,3 @@ async def get_reference(request: Request[PageQuery]) -> Response:
         swagger_css_url="/static/docs/swagger-ui.css",
         swagger_favicon_url="/static/docs/favicon.png",
     )
-
-
-def _file(name: str) -> FileResponse:
-    if name not in _FILES:
-        raise NotFoundError("there is no such file")
-    return FileResponse(_FILES[name], headers=_HEADERS, media_type=_MEDIA_TYPES[_FILES[name].suffix])
