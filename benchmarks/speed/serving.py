@@ -111,10 +111,14 @@ class Contest:
 
         def own(side: OwnSide) -> float:
             requests = side.writes(1, True)[: 1000 * _SECONDS]
-            background = [request for _ in range(_SECONDS) for request in side.writes(_OWN_BULK_REQUEST, False)[8:]]
+            hours = [side.writes(_OWN_BULK_REQUEST, False) for _ in range(_SECONDS)]
+            first_other = len(requests) // _OWN_BULK_REQUEST
+            background = [request for hour in hours for request in hour[first_other:]]
             before = side.server.metric("batch_size_sum", source="sweep")
             latencies = open_loop(side.server.port, requests, 1000, background)
             swept.append((side.server.metric("batch_size_sum", source="sweep") - before) / _SECONDS)
+            # Or the timed series would start the next round after a gap.
+            send_all(side.server.port, [request for hour in hours for request in hour[:first_other]], 1)
             return 1000 * quantiles(latencies, n=100)[-1]
 
         swept: list[float] = []

@@ -1,7 +1,7 @@
 """Lays raw points on a grid of steps, a batch of series at a time."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from math import isnan
 from typing import Any, NamedTuple
@@ -78,9 +78,11 @@ class Grid:
         marks, notes = None, {}
         if len(rows := self._irregular(axis, cells)):
             origins[rows] = _find_origins(axis[rows, -_PHASE_POINTS:], self.step.width)
-            is_plain = self._are_plain(axis[rows], cells[rows])
-            for row in rows[~(is_plain & self._place(axis, cells, rows, origins))].tolist():
-                on_grid = self.snap(columns[row], most=length)
+            is_plain = self._are_plain(axis[rows], cells[rows]) & self._place(axis, cells, rows, origins)
+            is_done = is_plain & ~self._may_end_in_a_stray(axis[rows, -2:])
+            plain_grid = replace(self, kind=self._plain_kind)  # telling the kind takes half of a row's time
+            for row, has_plain_kind in zip(rows[~is_done].tolist(), is_plain[~is_done].tolist(), strict=True):
+                on_grid = (plain_grid if has_plain_kind else self).snap(columns[row], most=length)
                 origins[row], kinds[row], notes[row] = on_grid.origin, on_grid.kind, on_grid.notes
                 _scatter(cells[row], on_grid.steps + length - 1, on_grid.values, np.nan)
                 if on_grid.marks is not None:
@@ -178,18 +180,21 @@ class Grid:
         return self.kind not in ("state", "events")
 
     def _are_plain(self, axis: Ints, cells: Floats) -> Mask:
-        """Whether these stacked rows are levels or counters with some jitter and a few gaps, and need no `snap`."""
+        """Whether these stacked rows are levels or counters with some jitter and a few gaps."""
         length, width = cells.shape[1], self.step.width
         if length < _PHASE_POINTS or self._plain_kind not in ("level", "counter"):
             return np.zeros(len(cells), dtype=bool)
         is_null = np.isnan(cells)
         points = length - is_null.argmin(axis=1)
         missing = (axis[:, -1] - axis[:, 0]) / width - (length - 1)
-        # A live feed that is back from an outage has leapt too, and a whole fleet may do so at once.
-        age = clock.now() - self.step.from_axis(axis[:, -1], self.zone)
-        may_be_stray: Mask = (age < -MINUTE) | ((axis[:, -1] - axis[:, -2] > 2.5 * width) & (age > 2 * width))
         is_full: Mask = (missing <= _GAPPY_SHARE * points) & ~is_null[:, -_PHASE_POINTS:].any(axis=1)
-        return is_full & ~may_be_stray
+        return is_full
+
+    def _may_end_in_a_stray(self, last_two: Ints) -> Mask:
+        """A live feed that is back from an outage has leapt too, and a whole fleet may do so at once."""
+        width, age = self.step.width, clock.now() - self.step.from_axis(last_two[:, -1], self.zone)
+        may_be: Mask = (age < -MINUTE) | ((last_two[:, -1] - last_two[:, 0] > 2.5 * width) & (age > 2 * width))
+        return may_be
 
     def is_finer(self, axis: Ints) -> bool:
         """Tells whether most of the newest points are clearly less than a step apart."""
