@@ -40,7 +40,8 @@ class Writes:
         for writes in all_writes[1:]:
             combined.for_sweep |= writes.for_sweep
             for column, points in writes.points.items():
-                combined.points.setdefault(column, {}).update(points)
+                if (earlier := combined.points.setdefault(column, points)) is not points:
+                    earlier.update(points)
             for column, texts in writes.texts.items():
                 combined.texts.setdefault(column, set()).update(texts)
             for series_id, times in writes.withdrawals.items():
