@@ -1,1 +1,1 @@
-"""The HTTP service: stores, the batcher and the routes."""
+"""The HTTP service: the API, ingest, the engine and the stores."""
