@@ -34,6 +34,14 @@ def wait_for(condition: Callable[[], Found | None], seconds: float = 60) -> Foun
     return found
 
 
+def has_ended(process: psutil.Process) -> bool:
+    """An orphan that has ended stays a zombie until init collects it, which in a container may be never."""
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
 class Process:
     """A child in a process group of its own, so that its workers end with it."""
 

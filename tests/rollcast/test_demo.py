@@ -8,7 +8,7 @@ import sys
 import psutil
 import pytest
 
-from harness.processes import Process, free_port, wait_for
+from harness.processes import Process, free_port, has_ended, wait_for
 from rollcast import Client, demo
 from tests.series import get
 
@@ -37,7 +37,7 @@ def test_the_demo_serves_a_live_model_answers_its_own_examples_and_cleans_up(tmp
         assert list(scratch.glob("*rollcast*"))
         assert running.stop() == 0
         assert children
-        assert not [child for child in children if child.is_running()]
+        wait_for(lambda: all(map(has_ended, children)))
         assert not list(scratch.glob("*rollcast*"))
         assert "Traceback" not in running.log
 

@@ -4,10 +4,9 @@ import os
 import signal
 
 import httpx
-import psutil
 import pytest
 
-from harness.processes import wait_for
+from harness.processes import has_ended, wait_for
 from tests.series import daily_wave, get, observations, push
 
 pytestmark = pytest.mark.slow
@@ -53,7 +52,7 @@ def test_workers_end_with_a_supervisor_that_is_killed(serve):
     service = serve()
     [worker] = service.workers
     service.child.kill()
-    wait_for(lambda: not worker.is_running() or worker.status() == psutil.STATUS_ZOMBIE)
+    wait_for(lambda: has_ended(worker))
 
 
 @pytest.mark.parametrize("workers", [1, 2])
