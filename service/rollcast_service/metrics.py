@@ -30,7 +30,7 @@ class Metrics:
         requests = histogram("request_seconds", "Request latency", _SECONDS, "method", "route", "status")
         self._request = cache(requests.labels)
         self.latencies: defaultdict[tuple[str, str, int], list[float]] = defaultdict(list)
-        """By method, route and status, until `flush`: observing many in a row takes half the time."""
+        """By method, route and status, until `flush`, which keeps the histogram's work out of each request."""
         self.stage = cache(histogram("stage_seconds", "Time a batch spends in a stage", _SECONDS, "stage").labels)
         self.batch_size = cache(histogram("batch_size", "Series in a batch", _BATCH_SIZES, "source").labels)
         self.forecasts = cache(counter("forecasts", "Forecasts computed", "model", "method").labels)

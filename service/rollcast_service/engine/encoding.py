@@ -25,6 +25,10 @@ class EncodedForecast:
     def header(self) -> "ForecastHeader":
         return read_header(self.lines.partition(b"\n")[0])
 
+    @property
+    def first_table(self) -> Any:
+        return orjson.loads(self.lines.split(b"\n")[1])
+
 
 ForecastResults: TypeAlias = dict[str, EncodedForecast | RollcastError]
 """By series id: its forecast, or why it has none."""

@@ -40,7 +40,10 @@ class Runner:
     def __init__(self, store: Store, metrics: Metrics) -> None:
         self._store, self._metrics = store, metrics
         # Two, so that one batch is prepared while the graph runs the other.
-        self.threads = ThreadPoolExecutor(2, "model")
+        self._threads = ThreadPoolExecutor(2, "model")
+
+    def close(self) -> None:
+        self._threads.shutdown(cancel_futures=True)
 
     async def read(self, series_ids: Sequence[str], model: ServedModel) -> SeriesBatch:
         with self._metrics.stage("store").time():
@@ -72,7 +75,7 @@ class Runner:
     async def _forecast(self, batch: list[Series], model: ServedModel) -> list[ForecastGroup]:
         if model.device == "cpu" and model.cpu_seconds_per_series * len(batch) < _INLINE_SECONDS:
             return self._forecast_and_measure(batch, model)
-        return await asyncio.wrap_future(self.threads.submit(self._forecast_and_measure, batch, model))
+        return await asyncio.wrap_future(self._threads.submit(self._forecast_and_measure, batch, model))
 
     def _forecast_and_measure(self, batch: list[Series], model: ServedModel) -> list[ForecastGroup]:
         started = time.perf_counter()

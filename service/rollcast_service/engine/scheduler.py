@@ -61,7 +61,7 @@ class Scheduler:
 
     async def close(self) -> None:
         await self.flush()
-        self._runner.threads.shutdown(cancel_futures=True)
+        self._runner.close()
 
     def write(self, observations: ObservationBatch) -> asyncio.Future[None]:
         """Done once each observation is either stored or among the batch's rejections."""

@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 import numpy as np
-import orjson
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
@@ -50,8 +49,7 @@ class _Gauges(Collector):
                 self._available.add_metric([series_id, name], 0)
             return
         leads, origin, *_, closed = result.header
-        table = orjson.loads(result.lines.split(b"\n")[1])
-        instants = timeline(leads, result.model.zone, origin).view(np.int64)
+        table, instants = result.first_table, timeline(leads, result.model.zone, origin).view(np.int64)
         step, ahead = leads.step, instants[1:] - instants[0]
         self._as_of.add_metric([series_id], instants[0] / SECOND)
         for name, span in (self._spans or {str(replace(step, count=step.count * leads.last)): ahead[-1]}).items():

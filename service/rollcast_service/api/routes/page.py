@@ -22,14 +22,16 @@ class PageQuery(Query, extra="ignore"):
     """Mail and chat programs add parameters of their own to a link."""
 
 
+@endpoint("GET", "/")
+async def get_page(request: Request[PageQuery]) -> FileResponse:
+    return FileResponse(_FILES["index.html"], headers=_HEADERS, media_type="text/html")
+
+
 @endpoint("GET", "/static/page/{name}")
 async def get_page_file(request: Request[PageQuery]) -> FileResponse:
-    if not (file := _FILES.get(request.path_params.get("name", "index.html"))):
+    if not (file := _FILES.get(request.path_params["name"])):
         raise NotFoundError("there is no such file")
     return FileResponse(file, headers=_HEADERS, media_type=_MEDIA_TYPES[file.suffix])
-
-
-get_page = endpoint("GET", "/")(get_page_file.handler)
 
 
 @endpoint("GET", "/docs")
