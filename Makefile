@@ -9,10 +9,10 @@ demo: .venv/has-train
 	$(BIN)/rollcast demo
 
 test: lint programs
-	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 test-fast: lint programs
-	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder -m "not slow"
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "not slow"
 
 lint: .venv/has-dev
 	$(BIN)/ruff check .

@@ -14,12 +14,6 @@ from tests.series import daily_wave, hourly, make_bundle
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # as the command does, and before torch loads
 
 _NO_REAL_DATA = f"needs the real data sets in {real_data.FOLDER}"
-_LONGEST_FILES = ("test_main_job.py", "test_model_matrix.py", "test_auto.py", "test_docs.py")
-
-
-def pytest_collection_modifyitems(items):
-    """The longest files go first, so that neither worker ends with one of them alone."""
-    items.sort(key=lambda item: item.path.name not in _LONGEST_FILES)
 
 
 def pytest_terminal_summary(terminalreporter):
