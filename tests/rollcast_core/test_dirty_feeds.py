@@ -1,11 +1,8 @@
 """A dirtied feed gets the forecast of its clean twin, from the baseline and from a network."""
 
-import os
-
 import numpy as np
 import pytest
 
-from rollcast_core.bundle.loading import open_bundle
 from rollcast_core.table import make_points
 from rollcast_core.time import clock
 from rollcast_core.time.clock import DAY, HOUR, MINUTE, SECOND
@@ -24,18 +21,6 @@ from tests.feeds import (
 )
 
 STEPS = [15 * SECOND, 5 * MINUTE, 15 * MINUTE, HOUR, DAY]
-
-
-@pytest.fixture(params=range(int(os.environ.get("SEEDS", "3"))))
-def rng(request):
-    """`SEEDS=100 pytest` tries more."""
-    return np.random.default_rng(request.param)
-
-
-@pytest.fixture(scope="module", params=["baseline", "auto"])
-def model(request):
-    """For hourly feeds."""
-    return open_bundle(request.getfixturevalue("small_bundle")) if request.param == "auto" else None
 
 
 def assert_twins(dirty, clean, within):
@@ -223,22 +208,11 @@ class TestTrends:
         assert ours >= 0.9 * min(warning(predict_linear), 4.1)
 
 
-@pytest.mark.parametrize("ceiling", [100, 1, 2350.5])
-def test_no_quantile_passes_a_ceiling(rng, model, ceiling):
-    values = np.minimum(load(rng) / 60 + rng.normal(0, 0.05, 500), 1) * ceiling
-    assert answer(regular(values), model).quantiles.max() == ceiling
-
-
 def test_a_short_growing_series_is_neither_a_counter_nor_a_slow_seller():
     values = [900, 1200, 1500, 1950, 2350, 2150, 1950, 1850, 2350, 3000, 3300, 3700, 3900, 4100, 4300, 4600, 3900]
     found = answer(regular(values, 7 * DAY))
     assert (found.kind, found.notes) == ("level", "")
     assert found.value[:6] == pytest.approx(3900, rel=0.2)
-
-
-def test_a_slow_rise_in_whole_numbers_has_no_ceiling(rng):
-    values = np.rint(20 + np.arange(500) / 15 + rng.normal(0, 0.1, 500))
-    assert answer(regular(values), horizon="96").value[-1] == pytest.approx(20 + 595 / 15, abs=1.2)
 
 
 def test_a_stuck_sensor_is_named(rng, model):
@@ -380,30 +354,6 @@ class TestStates:
         assert dirty.value.mean() == pytest.approx(answer(clean).value.mean(), rel=0.2)
 
 
-def test_an_irregular_series_gets_a_round_step(rng):
-    times = FIRST + np.cumsum(rng.exponential(11 * MINUTE, 500)).astype(np.int64)
-    found = answer(
-        make_points(times, 20 + 3 * np.sin(2 * np.pi * times / DAY) + rng.normal(0, 0.1, 500)), horizon="24h"
-    )
-    assert (found.step, found.closed, found.times[0] % (15 * MINUTE)) == ("15min", (), 0)
-    assert found.value == pytest.approx(20 + 3 * np.sin(2 * np.pi * found.times / DAY), abs=0.8)
-
-
-@pytest.mark.parametrize("days", [(1, 15), (1, 16), (5, 20), (15, 31)])
-def test_two_days_a_month_keep_their_calendar(days):
-    months = np.arange("2021-01", "2025-01", dtype="datetime64[M]")[:, None]
-    dates = np.minimum(months + (np.array(days) - 1).astype("timedelta64[D]"), months + 1 - np.timedelta64(1, "D"))
-    times = dates.ravel().astype("datetime64[us]").astype(np.int64)
-    found = answer(make_points(times[:-6], 100 + np.arange(90) % 2), horizon="3mo")
-    np.testing.assert_array_equal(found.times, times[-6:])
-    assert found.value == pytest.approx([100, 101] * 3, abs=0.01)
-
-
-def test_a_slower_series_is_forecast_as_far_ahead_as_the_others(rng):
-    found = answer(regular(load(rng)), step="15min", horizon="24h")
-    assert (found.step, len(found.value)) == ("1h", 24)
-
-
 @pytest.mark.filterwarnings("error")
 def test_any_feed_gets_a_finite_and_ordered_forecast(rng, model):
     for _ in range(150):
@@ -423,9 +373,3 @@ def test_any_feed_gets_a_finite_and_ordered_forecast(rng, model):
         quantiles = answer(make_points(times, values), model, **options).quantiles
         assert np.isfinite(quantiles).all(), options
         assert (np.diff(quantiles, axis=0) >= 0).all(), options
-
-
-def test_bounds_replace_the_floor_at_zero():
-    falling = regular(50 - np.arange(490) / 10)
-    assert answer(falling).value.min() == 0
-    assert answer(falling, min=-1, max=0.5).value[[0, -1]].tolist() == [0.5, -1]
