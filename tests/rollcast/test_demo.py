@@ -34,10 +34,13 @@ def test_the_demo_serves_a_live_model_answers_its_own_examples_and_cleans_up(tmp
             wait_for(lambda: client.scores(demo.SERIES_ID)["scored"] >= 2)
 
         children = psutil.Process(running.child.pid).children(recursive=True)
+        # Python's resource tracker ends only on seeing that its parent has.
+        trackers = [child for child in children if "resource_tracker" in " ".join(child.cmdline())]
         assert list(scratch.glob("*rollcast*"))
         assert running.stop() == 0
         assert children
-        wait_for(lambda: all(map(has_ended, children)))
+        assert all(has_ended(child) for child in children if child not in trackers)
+        wait_for(lambda: all(map(has_ended, trackers)))
         assert not list(scratch.glob("*rollcast*"))
         assert "Traceback" not in running.log
 

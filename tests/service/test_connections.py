@@ -32,6 +32,7 @@ class Replies(io.BufferedReader):
     def next(self):
         reply = http.client.HTTPResponse(self)
         reply.begin()
+        self.headers = reply.headers
         return reply.status, orjson.loads(reply.read())
 
 
@@ -70,11 +71,12 @@ def test_a_chunked_body_is_read_whole(service):
     assert reply.json()["accepted"] == 50
 
 
-@pytest.mark.parametrize(("headers", "version"), [("Connection: close\r\n", "1.1"), ("", "1.0")])
-def test_a_connection_is_closed_when_the_caller_asks(wire, headers, version):
+@pytest.mark.parametrize(("headers", "version", "said"), [("Connection: close\r\n", "1.1", "close"), ("", "1.0", None)])
+def test_a_connection_is_closed_when_the_caller_asks(wire, headers, version, said):
+    """A reply in HTTP/1.0 closes unless it says otherwise."""
     send, replies = wire
     send(request("/forecast/nobody", None, headers, version))
-    assert replies.next()[0] == 404
+    assert (replies.next()[0], replies.headers["connection"]) == (404, said)
     assert replies.read() == b""
 
 
@@ -98,6 +100,16 @@ def test_an_idle_or_stalled_connection_is_closed(tmp_path, sent):
     with WebServer(command, tmp_path, port, "/readyz"), socket.create_connection(("127.0.0.1", port), 30) as connection:
         connection.sendall(sent)
         assert connection.makefile("rb").read().count(b"HTTP/1.1") == sent.endswith(b"\r\n\r\n")
+
+
+@pytest.mark.slow
+def test_a_body_that_stalls_is_refused_and_its_connection_closed(serve, tmp_path):
+    # The workers are processes of their own, and each loads this as it starts.
+    (tmp_path / "sitecustomize.py").write_text("import rollcast_service.api.admission as a; a._UPLOAD_SECONDS = 0.3")
+    service = serve(env={"PYTHONPATH": str(tmp_path)})
+    with socket.create_connection(("127.0.0.1", service.port), 30) as connection:
+        connection.sendall(request("/observations", [1, 2, 3])[:-2])
+        assert connection.makefile("rb").read().startswith(b"HTTP/1.1 422")
 
 
 @pytest.mark.parametrize("start", [b"GET /", b"GET / HTTP/1.1\r\nCookie: "])

@@ -253,7 +253,7 @@ def test_at_three_times_capacity_the_excess_is_refused_and_the_sweep_goes_on(ser
         try:
             with Writers(service) as writers:
                 for turn in range(1, 5):
-                    wait_for(lambda turn=turn: service.metric("request_seconds_count", status="503") > 500 * turn)
+                    wait_for(lambda turn=turn: service.metric("request_seconds_count", status="503") > 3000 * turn)
                     sizes.append(process.memory_info().rss)
                     assert service.http.get("/healthz").is_success
                 swept = service.metric("batch_size_sum", source="sweep")
