@@ -1,7 +1,7 @@
 """Removes a clear trend from a window, so that the trend continues whichever model forecasts the rest.
 
 A trend here is the present slope of a series that moves one way but for jumps, as a filling disk does, or the sawtooth
-of one that is emptied on a schedule.
+of one that is emptied on a schedule. The history before a lone, huge jump is moved to the new level.
 """
 
 from dataclasses import dataclass
@@ -11,6 +11,7 @@ import numpy as np
 
 from rollcast_core.arrays import Floats, Ints, Mask
 from rollcast_core.preprocess.trends import FEWEST_STEPS, fit_trends, moves_one_way, padded
+from rollcast_core.preprocess.wild import LONGEST_GLITCH
 from rollcast_core.preprocess.window_stats import WindowStats, count_by_row, count_large_changes
 from rollcast_core.spec import LEVELS, MEDIAN, ModelSpec
 from rollcast_core.time.schedules import reset_period
@@ -19,6 +20,8 @@ _JUMP = 6.0
 """Times the change that one step in ten exceeds."""
 _BURSTS = 4
 """So many jumps one way are how the series moves."""
+_DWARFING = 5.0
+"""A window's range, in times its range without the jump."""
 _NORMAL_QUANTILES = np.array([NormalDist().inv_cdf(level) for level in LEVELS])
 
 
@@ -58,6 +61,11 @@ def detrend(cells: Floats, stats: WindowStats, steps: Ints, may_trend: Mask, spe
         jump_counts = count_by_row(jumps)
         is_trending[rows] = moves_one_way(joined[rows], np.ptp(joined[rows], axis=1))
         is_trending[rows] &= is_long[rows] | (jump_counts > 0)
+        # A jump that a cycle or a known input may yet undo is left for the model to see.
+        spans_its_cycles = steps[rows] > max(spec.step.seasons[:2], default=0)
+        is_lone = (jump_counts == 1) & spans_its_cycles & (not any(spec.known_channels))
+        shifted = rows[is_lone & _has_moved_for_good(cells[rows], joined[rows], jumps)]
+        cells[shifted] = joined[shifted]
         for at in (jump_counts > 1).nonzero()[0].tolist():
             row = rows[at]
             rises, falls = _rises_and_falls(cells[row, -steps[row] :], jumps[at, 1 - steps[row] :])
@@ -83,6 +91,12 @@ def _uneven_rows(cells: Floats, stats: WindowStats, steps: Ints, may_trend: Mask
     if len(rows := (may_trend & (stats.large <= context // 10)).nonzero()[0]):
         is_uneven[rows] |= count_large_changes(cells[rows], _JUMP) <= context // 10
     return np.flatnonzero(is_uneven)
+
+
+def _has_moved_for_good(cells: Floats, joined: Floats, jumps: Mask) -> Mask:
+    """Whether a jump has lasted, and dwarfs all else. Left in, it would pull the forecast back to the old level."""
+    dwarfs: Mask = np.ptp(cells, axis=1) > _DWARFING * np.ptp(joined, axis=1)
+    return dwarfs & ~jumps[:, -LONGEST_GLITCH:].any(axis=1)
 
 
 def _rises_and_falls(cells: Floats, jumps: Mask) -> tuple[Ints, Ints]:

@@ -82,12 +82,17 @@ def test_jitter_and_gaps_change_little(rng, model, feed, dirty):
     assert_twins(answer(dirty(clean, rng), model), answer(clean, model), within=2 if feed is load else 0.3)
 
 
-@pytest.mark.parametrize("age", [12, 30, 200])
+@pytest.mark.parametrize("age", [4, 12, 30, 200])
 def test_a_lasting_jump_is_followed(rng, model, age):
     values = 50 + rng.normal(size=500) + 500 * (np.arange(500) >= 500 - age)
     found = answer(regular(values), model)
     assert "wild" not in found.notes
-    assert found.value[:3] == pytest.approx(550, abs=100)
+    assert found.value == pytest.approx(550, abs=5)
+
+
+def test_a_jump_that_may_be_the_weekend_stays_in_the_band(rng):
+    found = answer(regular(50 + rng.normal(size=500) + 500 * (np.arange(500) < 450), 15 * MINUTE))
+    assert np.ptp(found.quantiles[:, -1]) > 20
 
 
 @pytest.mark.parametrize("age", [2, 3, 4])
