@@ -4,7 +4,8 @@ import pytest
 
 from rollcast_training.report import figures
 
-pytestmark = pytest.mark.filterwarnings("error")
+# The collector may come upon an earlier test's socket at any time.
+pytestmark = pytest.mark.filterwarnings("error", "ignore::ResourceWarning")
 
 PLACES = {
     "title": lambda axes, name: axes.set_title(name),
