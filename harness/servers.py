@@ -35,6 +35,10 @@ class RedisServer(Process):
         except redis.RedisError:
             return False
 
+    def __exit__(self, *_: object) -> None:
+        self.client.close()
+        super().__exit__()
+
 
 @contextlib.contextmanager
 def redis_cluster(folder: Path, size: int = 3) -> Iterator[list[RedisServer]]:
@@ -69,6 +73,10 @@ class WebServer(Process):
             return self.http.get(self._ready_path).is_success
         except httpx.TransportError:
             return False
+
+    def __exit__(self, *_: object) -> None:
+        self.http.close()
+        super().__exit__()
 
 
 class Rollcast(WebServer):

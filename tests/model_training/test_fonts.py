@@ -4,8 +4,7 @@ import pytest
 
 from rollcast_training.report import figures
 
-# The collector may come upon an earlier test's socket at any time.
-pytestmark = pytest.mark.filterwarnings("error", "ignore::ResourceWarning")
+pytestmark = pytest.mark.filterwarnings("error")
 
 PLACES = {
     "title": lambda axes, name: axes.set_title(name),

@@ -359,7 +359,7 @@ class TestStates:
         assert dirty.value.mean() == pytest.approx(answer(clean).value.mean(), rel=0.2)
 
 
-@pytest.mark.filterwarnings("error", "ignore::ResourceWarning")  # which other tests' sockets give
+@pytest.mark.filterwarnings("error")
 def test_any_feed_gets_a_finite_and_ordered_forecast(rng, model):
     for _ in range(150):
         count, spacing = rng.choice([2, 3, 7, 13, 30, 120, 700]), rng.choice([7 * SECOND, 10 * MINUTE, HOUR, DAY])
