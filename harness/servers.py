@@ -20,14 +20,17 @@ _SLOTS = 16384
 
 
 class RedisServer(Process):
-    def __init__(self, folder: Path, *options: object, password: str | None = None) -> None:
+    """It keeps an append-only log, as Rollcast requires, unless the options say otherwise."""
+
+    def __init__(
+        self, folder: Path, *options: object, password: str | None = None, program: str = "redis-server"
+    ) -> None:
         self.port = free_port()
         self.url = f"redis://{f':{password}@' if password else ''}127.0.0.1:{self.port}"
         self.client = redis.Redis.from_url(self.url, retry=Retry(NoBackoff(), 0), socket_timeout=60)
         secured = ("--requirepass", password) if password else ()
-        super().__init__(
-            ["redis-server", "--bind", "127.0.0.1", "--port", self.port, "--save", "", *secured, *options], folder
-        )
+        usual = "--bind", "127.0.0.1", "--port", self.port, "--save", "", "--appendonly", "yes"
+        super().__init__([program, *usual, *secured, *options], folder)
 
     def is_ready(self) -> bool:
         try:
@@ -41,12 +44,12 @@ class RedisServer(Process):
 
 
 @contextlib.contextmanager
-def redis_cluster(folder: Path, size: int = 3) -> Iterator[list[RedisServer]]:
+def redis_cluster(folder: Path, size: int = 3, program: str = "redis-server") -> Iterator[list[RedisServer]]:
     with contextlib.ExitStack() as stack:
         buses = [free_port() for _ in range(size)]
+        options = "--cluster-enabled", "yes", "--cluster-port"
         nodes = [
-            stack.enter_context(RedisServer(folder / f"node-{bus}", "--cluster-enabled", "yes", "--cluster-port", bus))
-            for bus in buses
+            stack.enter_context(RedisServer(folder / f"node-{bus}", *options, bus, program=program)) for bus in buses
         ]
         for number, node in enumerate(nodes):
             first, end = _SLOTS * number // size, _SLOTS * (number + 1) // size

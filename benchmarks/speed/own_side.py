@@ -72,7 +72,8 @@ def filled_store(folder: Path, store: str, fleet: Fleet) -> Iterator[tuple[dict[
 def own_side(folder: Path, bundle: Path | None, store: str, fleet: Fleet, *options: object) -> Iterator[OwnSide]:
     with filled_store(folder, store, fleet) as (setting, redis):
         [(name, place)] = setting.items()
-        with Rollcast(folder, *filter(None, [bundle]), f"--{name}", place, *options) as server:
+        arguments = *filter(None, [bundle]), f"--{name}", place, "--allow-volatile-redis", *options
+        with Rollcast(folder, *arguments) as server:
             side = OwnSide(server, fleet, redis)
             side.wait_until_idle()
             yield side
@@ -88,5 +89,5 @@ async def _fill(settings: Settings, fleet: Fleet) -> None:
             ColumnWrite(key, VALUE, row[~np.isnan(row["value"])].tobytes(), "")
             for key, row in zip(ids, rows, strict=True)
         ]
-        await store.append(writes, DEFAULT_BUFFER, len(writes), for_sweep=True)
+        await store.append(writes, DEFAULT_BUFFER, len(writes), for_sweep=True, zone="UTC")
     await store.aclose()

@@ -76,17 +76,21 @@ def _load_app(settings: Settings, folder: Path) -> ASGIApp:
     from rollcast_service.engine.registry import Registry
     from rollcast_service.stores import open_store
 
-    async def check_store() -> None:
+    async def prepare() -> Registry:
         async with aclosing(await open_store(settings)) as store:
-            await store.settle_capacity(0)
+            if not settings.allow_volatile_redis:
+                await store.check_durable()
+            # The models come first, so that a start which fails on them leaves the store in its earlier format.
+            registry = Registry(settings, folder / "routes.json", last_zone=(await store.read_settings()).get("zone"))
+            await store.migrate(registry.models.zone)
+            return registry
 
     logging.basicConfig(format="%(message)s")
     logging.getLogger("rollcast_service").setLevel(logging.INFO)
     threading.Thread(target=_end_with_supervisor, daemon=True).start()
     while True:
         try:
-            asyncio.run(check_store())
-            registry = Registry(settings, folder / "routes.json")
+            registry = asyncio.run(prepare())
             (folder / "started").touch()
             return create_app(settings, registry)
         except Exception as error:

@@ -8,20 +8,18 @@ from contextlib import AsyncExitStack
 
 from rollcast_core.errors import RollcastError
 from rollcast_core.spec import DEFAULT_BUFFER
-from rollcast_core.time.clock import SECOND
-from rollcast_core.time.steps import Step
 from rollcast_service.engine.registry import Registry
 from rollcast_service.engine.scheduler import Scheduler
 from rollcast_service.ingest.writer import Writer
 from rollcast_service.metrics import Metrics
 from rollcast_service.settings import Settings
 from rollcast_service.stores import open_store
-from rollcast_service.stores.contract import Store, written_at
+from rollcast_service.stores.contract import Store
+from rollcast_service.stores.expiry import Expiry
 
 log = logging.getLogger(__name__)
 
 _CHORE_SECONDS = 1.0
-_EXPIRY_CHECKS_PER_CHORE = 1000
 
 
 class Service:
@@ -29,8 +27,8 @@ class Service:
         self.settings, self.registry, self.store, self.metrics = settings, registry, store, metrics
         self.writer = Writer(store, registry, metrics, settings.max_series)
         self.scheduler = Scheduler(store, registry, self.writer, metrics, settings)
+        self.expiry = Expiry(store)
         self._swept_up_to = time.monotonic()
-        self._expiry_cursor = ""
 
     async def check_store(self) -> None:
         try:
@@ -48,6 +46,10 @@ class Service:
         needs = [model.buffer_points for model in self.registry.models.by_name.values()]
         wanted = max(self.settings.buffer or DEFAULT_BUFFER, *needs)
         self.writer.capacity = await self.store.settle_capacity(wanted, lower)
+
+    async def record_zone(self) -> None:
+        """So that the next start keeps it, where the models do not settle it."""
+        await self.store.settle_setting("zone", lambda _: self.registry.models.zone)
 
     def report_models(self, in_use: bool) -> None:
         for model in self.registry.models.by_name.values():
@@ -74,16 +76,10 @@ class Service:
             self.report_models(in_use=True)
             log.info("now serving %s", models)
             await self.settle_capacity()
+            await self.record_zone()
 
     async def expire(self) -> None:
-        if not self.settings.expire_after:
-            return
-        oldest = time.time() - Step.parse(self.settings.expire_after).duration / SECOND
-        ids = await self.store.list_series("", self._expiry_cursor, _EXPIRY_CHECKS_PER_CHORE)
-        self._expiry_cursor = ids[-1] if len(ids) == _EXPIRY_CHECKS_PER_CHORE else ""
-        for series_id, stored in zip(ids, await self.store.read(ids, ()), strict=True):
-            if stored and written_at(stored.revision) + 1 < oldest:
-                await self.store.delete(series_id, stored)
+        await self.expiry.run_pass(self.writer.series_count)
 
 
 async def start_service(settings: Settings, registry: Registry, metrics: Metrics, stack: AsyncExitStack) -> Service:
@@ -94,6 +90,8 @@ async def start_service(settings: Settings, registry: Registry, metrics: Metrics
     stack.push_async_callback(service.scheduler.close)
 
     await service.settle_capacity(lower=settings.shrink_buffer)
+    await service.record_zone()
+    await service.expiry.settle(settings.expire_after, settings.shorten_expiry)
     service.writer.series_count = await store.count_series()
     service.report_models(in_use=True)
     chores = [service.check_store, service.report_load, service.swap_models, service.expire]

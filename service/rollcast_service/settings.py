@@ -19,6 +19,8 @@ ENV_PREFIX = "ROLLCAST_"
 _SECRETS = ("api_key", "read_key", "redis")
 # One of / ? # before the @ ends the address early, and the rest of the password would be logged as a part of it.
 _CUT_PASSWORD = re.compile(r"rediss?://.*[/?#].*@", re.IGNORECASE | re.DOTALL)
+# It goes into keys and a file's name, and some file systems ignore case.
+_NAMESPACE = re.compile(r"[a-z0-9_-]{1,32}")
 
 
 class Settings(BaseSettings):
@@ -38,12 +40,17 @@ class Settings(BaseSettings):
     """Each of these three holds the secret of the same name, which then stays out of the environment."""
 
     redis: SecretStr | None = None
+    allow_volatile_redis: bool = False
+    """Start even on a Redis that keeps no append-only log, or that may evict any key."""
     data: Path = Path("rollcast-data")
+    namespace: str | None = None
+    """Keeps this service's series apart from those of others in the same Redis or folder."""
     buffer: int | None = Field(None, ge=2, le=MAX_BUFFER)
     shrink_buffer: bool = False
     max_series: int = Field(20_000_000, ge=1)
     expire_after: str | None = None
     """Forget a series that has had no write for this long, such as `30d`."""
+    shorten_expiry: bool = False
 
     device: Literal["auto", "cpu", "cuda", "tensorrt"] = "auto"
     precision: Literal["auto", "fp32", "fp16", "int8"] = "auto"
@@ -112,6 +119,12 @@ class Settings(BaseSettings):
     def _check(self) -> Self:
         if self.shrink_buffer and self.buffer is None:
             raise RollcastError("--shrink-buffer needs the new size: add --buffer")
+        if self.shorten_expiry and not self.expire_after:
+            raise RollcastError("--shorten-expiry needs the new duration: add --expire-after")
+        if self.namespace is not None and not _NAMESPACE.fullmatch(self.namespace):
+            raise RollcastError(
+                f"cannot use {self.namespace!r} as a --namespace: write 1 to 32 lower-case letters, digits, - or _"
+            )
         if self.timezone:
             find_zone(self.timezone)
         if self.expire_after:

@@ -8,10 +8,11 @@ async def open_store(settings: Settings) -> Store:
     # Imported here, so that start-up pays only for the store in use.
     if settings.redis:
         from rollcast_service.stores.redis.connection import RedisConnection
+        from rollcast_service.stores.redis.layout import Keyspace
         from rollcast_service.stores.redis.store import RedisStore
 
-        return RedisStore(await RedisConnection.open(settings.redis.get_secret_value()))
+        return RedisStore(await RedisConnection.open(settings.redis.get_secret_value()), Keyspace(settings.namespace))
     from rollcast_service.stores.sqlite.database import Database
     from rollcast_service.stores.sqlite.store import SqliteStore
 
-    return SqliteStore(Database(settings.data))
+    return SqliteStore(await Database.open(settings.data, settings.namespace))

@@ -1,10 +1,14 @@
-"""What a store must do. Stores keep raw points and know no model; the merge rule is in `ingest.merge`."""
+"""What a store must do. It knows no model, and never drops a point: that is for `ingest.merge` to decide.
+
+A column of a series has its newest raw points, and behind them a history, which to the store is only bytes.
+"""
 
 import os
 import struct
 import time
+import zlib
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeAlias, TypeVar
 
@@ -12,14 +16,16 @@ from rollcast_core.errors import RollcastError
 
 Part = TypeVar("Part")
 
-STORE_FORMAT = 1
+STORE_FORMAT = 2
 PACKED_POINT = struct.Struct("<qd")
 VALUE = ""
 """The column name of a series' value. A feature's name is never empty."""
 WRITE_ID_BYTES = 12
 REVISION_BYTES = 2 * WRITE_ID_BYTES
 """A series' revision is the id of its first write and that of its latest. Anything after those is the store's own."""
-CACHE_KEY_BYTES = REVISION_BYTES + 8
+SCORECARD_ID_BYTES = 8
+"""A scorecard starts with an id, which is new each time that it is saved."""
+_LEAST_OVERFLOW, _OVERFLOW_CHOICES = 75, 64
 
 Catalog: TypeAlias = dict[str, dict[str, str]]
 """A series' features, each with the texts of its categories by token."""
@@ -38,10 +44,13 @@ class ColumnWrite(NamedTuple):
 class CacheUpdate(NamedTuple):
     series_id: str
     entry: bytes
-    durable_bytes: int
-    """How much of the entry's start is worth keeping through a restart."""
+    """It starts with the revision that it was computed from."""
+    scorecard: bytes
+    """Empty to leave the series' scorecard as it is."""
+    changed_bytes: int
+    """How much of the scorecard's start differs from the one that it replaces. If not all, they are of one size."""
     replaces: bytes
-    """The key of the entry that this one follows, or nothing."""
+    """The id of that one, or nothing."""
     worst: float
     anomalous: float
     """The series' places in the two rankings. NaN leaves a place as it is, and zero gives it up."""
@@ -49,9 +58,13 @@ class CacheUpdate(NamedTuple):
 
 class StoredSeries(NamedTuple):
     revision: bytes
+    zone: str
+    """The service's zone when the series was created."""
     catalog: Catalog
     columns: dict[str, bytes]
     """Of the columns that were asked for, those it has: packed points, oldest first."""
+    histories: dict[str, bytes]
+    """The same for their histories, if those were asked for."""
 
 
 @dataclass(slots=True)
@@ -60,21 +73,30 @@ class SeriesBatch:
 
     ids: Sequence[str]
     revisions: Sequence[bytes]
+    zones: Sequence[str]
     catalogs: Sequence[Catalog]
     columns: dict[str, Sequence[bytes]]
     cache_entries: Sequence[bytes]
+    scorecards: Sequence[bytes]
 
     def __iter__(self) -> Iterator[StoredSeries | None]:
         for row, revision in enumerate(self.revisions):
             held = {name: column[row] for name, column in self.columns.items() if column[row]}
-            yield StoredSeries(revision, self.catalogs[row], held) if revision else None
+            yield StoredSeries(revision, self.zones[row], self.catalogs[row], held, {}) if revision else None
 
     def take(self, rows: list[int]) -> "SeriesBatch":
         def some(part: Sequence[Part]) -> Sequence[Part]:
             return [part[row] for row in rows]
 
-        columns = {name: some(column) for name, column in self.columns.items()}
-        return SeriesBatch(some(self.ids), some(self.revisions), some(self.catalogs), columns, some(self.cache_entries))
+        return SeriesBatch(
+            some(self.ids),
+            some(self.revisions),
+            some(self.zones),
+            some(self.catalogs),
+            {name: some(column) for name, column in self.columns.items()},
+            some(self.cache_entries),
+            some(self.scorecards),
+        )
 
 
 class Appended(NamedTuple):
@@ -85,9 +107,10 @@ class Appended(NamedTuple):
 class Edit(NamedTuple):
     points: bytes
     """The whole column, as it is to be."""
-    removed: int
-    added: int
-    """So many of the old column's newest points give way to so many of these. The others have not changed."""
+    unchanged: int
+    """So many of its oldest points are where they were."""
+    history: bytes | None = None
+    """None to leave the column's history as it is."""
 
 
 class Replacement(NamedTuple):
@@ -108,35 +131,83 @@ class Store(ABC):
     async def aclose(self) -> None: ...
 
     @abstractmethod
+    async def check_readable(self) -> None: ...
+
+    @abstractmethod
     async def check_writable(self) -> None: ...
 
     @abstractmethod
-    async def settle_capacity(self, at_least: int, lower: bool = False) -> int:
-        """Raises the recorded capacity to `at_least`, or with `lower` sets it to that, and returns it."""
+    async def check_durable(self) -> None:
+        """Raises `RollcastError` if the store is set up so that it may forget what it has acknowledged."""
 
     @abstractmethod
-    async def append(self, writes: Sequence[ColumnWrite], capacity: int, room: int, for_sweep: bool) -> Appended:
-        """Stores the writes that need no merging, and returns the others.
+    async def migrate(self, zone: str) -> None:
+        """Brings a store of an earlier format up to this one, and gives its series `zone`.
 
-        Such a write fits its column, follows its newest point, has no text that is new to it and, if it is a
-        feature's, does not reach past the newest value. Values may also create a series, `room` times.
-        Without `for_sweep`, the series need not be marked as changed.
+        Only the settings may be used before this has returned. It may be killed, and several may run at once.
         """
 
     @abstractmethod
-    async def replace(self, replacements: Sequence[Replacement], capacity: int) -> list[bool]: ...
+    async def read_settings(self) -> dict[str, str]:
+        """What all replicas have to agree on, such as `capacity`."""
+
+    @abstractmethod
+    async def swap_setting(self, name: str, old: str | None, new: str | None) -> bool:
+        """False if the setting is no longer `old`. None stands for a setting that is not recorded."""
+
+    async def settle_setting(self, name: str, choose: Callable[[str | None], str]) -> str:
+        """Records and returns what `choose` makes of the recorded value, even while other replicas do the same."""
+        while True:
+            old = (await self.read_settings()).get(name)
+            if (new := choose(old)) == old or await self.swap_setting(name, old, new):
+                return new
+
+    async def settle_capacity(self, at_least: int, lower: bool = False) -> int:
+        """Raises the recorded capacity to `at_least`, or with `lower` sets it to that, and returns it."""
+        return int(await self.settle_setting("capacity", lambda old: str(max(at_least, 0 if lower else int(old or 0)))))
+
+    @abstractmethod
+    async def append(
+        self, writes: Sequence[ColumnWrite], capacity: int, room: int, for_sweep: bool, zone: str
+    ) -> Appended:
+        """Stores the writes that need no merging, and returns the others.
+
+        Such a write keeps its column within `column_limit`, follows its newest point, has no text that is new to it
+        and, if it is a feature's, does not reach past the newest value. Values may also create a series, in `zone`,
+        `room` times. Without `for_sweep`, the series need not be marked as changed.
+        """
+
+    @abstractmethod
+    async def replace(self, replacements: Sequence[Replacement], zone: str) -> list[bool]:
+        """Tells which were made. `zone` is for the series that this creates."""
 
     @abstractmethod
     async def read(self, series_ids: Sequence[str], columns: Sequence[str]) -> SeriesBatch:
-        """Each series as of one moment."""
+        """Each series as of one moment. Scorecards are read only along with some column."""
 
     @abstractmethod
+    async def read_each(self, columns: Mapping[str, Sequence[str]], with_history: bool) -> list[StoredSeries | None]:
+        """The same, with other columns for each series id, in as few calls as if they were the same."""
+
+    @abstractmethod
+    async def delete_each(self, bases: Mapping[str, StoredSeries]) -> list[bool]:
+        """False for a series that has changed since its basis was read."""
+
     async def delete(self, series_id: str, basis: StoredSeries) -> bool:
-        """False if the series has changed since `basis` was read."""
+        return (await self.delete_each({series_id: basis}))[0]
+
+    @abstractmethod
+    def find_idle(self, written_before: int, at_a_time: int) -> AsyncIterator[list[str]]:
+        """One pass over all series. Of each `at_a_time`, it yields those last written before that Unix time."""
 
     @abstractmethod
     async def save_cache(self, updates: Sequence[CacheUpdate]) -> list[bool]:
-        """False for a series that is gone, or that has got another entry since, which marks it as changed."""
+        """Saves scorecards, as durably as points, and cache entries. Tells which updates were taken.
+
+        An update is refused if its series is gone, also if another has taken its id. One with a scorecard is refused
+        if the series has got another scorecard since, which marks it as changed. Of one that is taken, the entry is
+        saved only while its revision is the series' own.
+        """
 
     @abstractmethod
     def claim_changed(self, at_a_time: int) -> AsyncIterator[list[str]]:
@@ -170,6 +241,17 @@ def time_at(points: bytes, index: int) -> int:
 def column_capacity(column: str, capacity: int) -> int:
     """A feature has as much room again for points sent ahead."""
     return capacity if column == VALUE else 2 * capacity
+
+
+def column_limit(series_id: str, column: str, capacity: int) -> int:
+    """The most raw points that a column may hold.
+
+    Points that have left the buffer stay a while, and go into the history many at a time. How many differs by series,
+    so that a fleet does not get there all at once. With 500 in the buffer, the most just fit into 10 KiB.
+    """
+    return (
+        column_capacity(column, capacity) + _LEAST_OVERFLOW + (zlib.crc32(series_id.encode()) >> 8) % _OVERFLOW_CHOICES
+    )
 
 
 def require_readable(found_format: int, where: str) -> None:

@@ -73,11 +73,11 @@ async def get_health(request: Request[Query]) -> dict[str, str]:
 
 @endpoint("GET", "/readyz")
 async def get_readiness(request: Request[Query]) -> dict[str, str]:
-    """Whether the models are loaded and the store takes writes. Needs no key."""
+    """Whether the models are loaded and the store can be read. Needs no key."""
     try:
-        await request.service.store.check_writable()
+        await request.service.store.check_readable()
     except UnavailableError:  # whose message names the store, to a caller who has shown no key
-        raise UnavailableError("the store takes no writes: the service's log has the cause") from None
+        raise UnavailableError("the store cannot be read: the service's log has the cause") from None
     return {"status": "ready"}
 
 

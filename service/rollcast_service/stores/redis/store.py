@@ -3,12 +3,14 @@
 import heapq
 import random
 import struct
-from collections.abc import AsyncIterator, Sequence
-from itertools import chain
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import suppress
+from itertools import chain, islice, zip_longest
 from typing import Any
 
 from rollcast_service.stores.contract import (
-    CACHE_KEY_BYTES,
+    PACKED_POINT,
+    REVISION_BYTES,
     STORE_FORMAT,
     VALUE,
     Appended,
@@ -19,42 +21,61 @@ from rollcast_service.stores.contract import (
     SeriesBatch,
     Store,
     StoredSeries,
+    column_limit,
     new_write_id,
     require_readable,
 )
 from rollcast_service.stores.redis import layout
-from rollcast_service.stores.redis.connection import RedisConnection
-from rollcast_service.stores.redis.layout import PARTITIONS, column_token, locate
+from rollcast_service.stores.redis.connection import Argument, PartitionMovedError, RedisConnection
+from rollcast_service.stores.redis.durability import require_durable
+from rollcast_service.stores.redis.layout import Keyspace, column_token, history_kind, points_kind
+from rollcast_service.stores.redis.migration import migrate
 
-# Redis serves nobody else while a script writes.
-_COLUMNS_PER_CALL = 2500
-_SERIES_PER_CALL = 256
+# Estimates, in the units of `WORK_PER_CALL`.
+_BYTES_PER_WORK = 1024
+_WORK_TO_READ_KEY = 2
+_WORK_TO_READ_HISTORY = 8
+_WORK_TO_WRITE_KEY = 4
 
 _short, _long = struct.Struct("<H").pack, struct.Struct("<I").pack
-_cache_head = struct.Struct(f"<Idd{CACHE_KEY_BYTES}sH").pack
+_write_head = struct.Struct("<8sIB").pack
+_update_head = struct.Struct("<IddB").pack
 
 
 class RedisStore(Store):
-    def __init__(self, redis: RedisConnection) -> None:
-        self._redis = redis
+    def __init__(self, redis: RedisConnection, keys: Keyspace) -> None:
+        self._redis, self._keys = redis, keys
 
     async def aclose(self) -> None:
         await self._redis.close()
 
+    async def check_readable(self) -> None:
+        await self._redis.probe("get_many", self._keys.partitions)
+
     async def check_writable(self) -> None:
-        for rows in self._redis.by_node():
-            await self._redis.run("probe", PARTITIONS[rows[0]])
+        await self._redis.probe_each_connection("probe", self._keys.partitions)
 
-    async def settle_capacity(self, at_least: int, lower: bool = False) -> int:
-        found_format, capacity = await self._redis.run(
-            "settle", layout.SETTINGS_KEY, STORE_FORMAT, at_least, int(lower)
-        )
-        require_readable(found_format, self._redis.address)
-        return int(capacity)
+    async def check_durable(self) -> None:
+        await require_durable(self._redis, [*self._keys.partitions, self._keys.settings_partition])
 
-    async def append(self, writes: Sequence[ColumnWrite], capacity: int, room: int, for_sweep: bool) -> Appended:
-        ids, partitions = locate([write.series_id for write in writes])
-        write_id, created = new_write_id(), 0
+    async def migrate(self, zone: str) -> None:
+        await migrate(self, self._redis, self._keys, zone)
+
+    async def read_settings(self) -> dict[str, str]:
+        flat = await self._redis.run_in("read_settings", self._keys.settings_partition, self._keys.settings)
+        settings = {name.decode(): value.decode() for name, value in zip(flat[::2], flat[1::2], strict=True)}
+        require_readable(int(settings.get("format", STORE_FORMAT)), self._redis.address)
+        return settings
+
+    async def swap_setting(self, name: str, old: str | None, new: str | None) -> bool:
+        arguments = self._keys.settings, STORE_FORMAT, name, old or "", new or ""
+        return bool(await self._redis.run_in("swap_setting", self._keys.settings_partition, *arguments))
+
+    async def append(
+        self, writes: Sequence[ColumnWrite], capacity: int, room: int, for_sweep: bool, zone: str
+    ) -> Appended:
+        ids, partitions = self._keys.locate([write.series_id for write in writes])
+        created = 0
         to_merge: list[ColumnWrite] = []
         value_token, no_texts = column_token(VALUE), _short(0) + _long(0)
 
@@ -62,84 +83,119 @@ class RedisStore(Store):
             nonlocal created
             fields: list[bytes] = []
             for row in rows:
-                _, column, points, texts = writes[row]
+                series_id, column, points, texts = writes[row]
                 token, middle = value_token, no_texts
                 if column:
                     name = column.encode()
                     token, middle = column_token(column), _short(len(name)) + name + _long(len(texts)) + texts.encode()
-                fields += (partitions[row], token, _short(len(ids[row])), ids[row], middle, _long(len(points)), points)
-            share = room * len(rows) // len(writes)
-            arguments = b"".join(fields), write_id, capacity, share, int(for_sweep)
-            reply = await self._redis.run("append", partitions[rows[0]], *arguments)
+                head = _write_head(token, column_limit(series_id, column, capacity), len(partitions[row]))
+                fields += (head, partitions[row], _short(len(ids[row])), ids[row], middle, _long(len(points)), points)
+            # A write id for each call, since a series' columns may be spread over two, with a read in between.
+            arguments = b"".join(fields), new_write_id(), room * len(rows) // len(writes), int(for_sweep), zone
+            reply = await self._redis.run("append", [partitions[row] for row in rows], *arguments)
             created += reply[0]
             to_merge.extend([writes[rows[index]] for index in reply[1:]])
             return rows
 
-        await self._redis.scatter(partitions, _COLUMNS_PER_CALL, call)
+        await self._redis.scatter(partitions, [1 + len(write.points) // _BYTES_PER_WORK for write in writes], call)
         return Appended(to_merge, created)
 
-    async def replace(self, replacements: Sequence[Replacement], capacity: int) -> list[bool]:
-        write_id, records = new_write_id(), []
-        ids, partitions = locate([replacement.series_id for replacement in replacements])
+    async def replace(self, replacements: Sequence[Replacement], zone: str) -> list[bool]:
+        ids, partitions = self._keys.locate([replacement.series_id for replacement in replacements])
+        write_id, work = new_write_id(), []
+        records: list[list[Argument]] = []
         for replacement, series_id, partition in zip(replacements, ids, partitions, strict=True):
-            expected = replacement.basis.revision if replacement.basis else b""
-            state, writes = layout.next_state(replacement, write_id, capacity)
-            fields = [partition, _short(len(series_id)), series_id, _long(len(expected)), expected]
-            fields += (_long(len(state)), state, _short(len(writes)))
-            for column, ring_bytes, offset, points in writes:
-                name = column.encode()
-                fields += (_short(len(name)), name, _long(ring_bytes), _long(offset), _long(len(points)), points)
-            records.append(b"".join(fields))
-
-        async def call(rows: Sequence[int]) -> list[bool]:
-            reply = await self._redis.run("replace", partitions[rows[0]], b"".join([records[row] for row in rows]))
-            return list(map(bool, reply))
-
-        return list(await self._redis.scatter(partitions, _SERIES_PER_CALL, call))
+            expected = replacement.basis.revision[:REVISION_BYTES] if replacement.basis else b""
+            state, patches = layout.next_state(replacement, write_id, zone)
+            records.append([partition, series_id, expected, state, len(patches)])
+            for patch in patches:
+                records[-1] += patch
+            size = len(state) + sum(len(patch.points) + len(patch.history) for patch in patches)
+            work.append(_WORK_TO_WRITE_KEY * (1 + len(patches)) + size // _BYTES_PER_WORK)
+        return await self._run_on_records("replace", partitions, work, records)
 
     async def read(self, series_ids: Sequence[str], columns: Sequence[str]) -> SeriesBatch:
-        ids, partitions = locate(series_ids)
-        kinds = layout.key_kinds(columns)
+        ids, partitions = self._keys.locate(series_ids)
+        kinds = [layout.STATE, layout.CACHE_ENTRY]
+        if columns:
+            kinds += (layout.SCORECARD, *map(points_kind, columns))
 
         async def call(rows: Sequence[int]) -> list[tuple[bytes, ...]]:
             keys = [partitions[row] + kind + ids[row] for row in rows for kind in kinds]
-            values = iter([value or b"" for value in await self._redis.get_many(keys)])
+            values = iter(await self._redis.get_many([partitions[row] for row in rows], keys))
             return list(zip(*[values] * len(kinds), strict=True))
 
-        by_series = await self._redis.scatter(partitions, _SERIES_PER_CALL, call)
-        states, entries, *rings = zip(*by_series, strict=True) if by_series else [()] * len(kinds)
-        points = (layout.oldest_first(column, states, some) for column, some in zip(columns, rings, strict=True))
-        return SeriesBatch(
-            series_ids, states, layout.catalogs_in(states), dict(zip(columns, points, strict=True)), entries
-        )
+        by_series = await self._redis.scatter(partitions, [_WORK_TO_READ_KEY * len(kinds)] * len(ids), call)
+        nothing = (b"",) * len(kinds)  # for a series with no state, whatever other keys it has left
+        by_series = [values if values[0] else nothing for values in by_series]
+        states, entries, *others = zip(*by_series, strict=True) if by_series else [()] * len(kinds)
+        scorecards, *strings = others or [(b"",) * len(ids)]
+        points: dict[str, Sequence[bytes]] = {
+            name: layout.points_in(name, states, some) for name, some in zip(columns, strings, strict=True)
+        }
+        zones, catalogs = layout.zones_and_catalogs(states)
+        return SeriesBatch(series_ids, states, zones, catalogs, points, entries, scorecards)
 
-    async def delete(self, series_id: str, basis: StoredSeries) -> bool:
-        [name], [partition] = locate([series_id])
-        keys = [partition + kind + name for kind in layout.key_kinds([VALUE, *basis.catalog])]
-        return bool(await self._redis.run("delete", partition, partition, name, basis.revision, *keys))
+    async def read_each(self, columns: Mapping[str, Sequence[str]], with_history: bool) -> list[StoredSeries | None]:
+        ids, partitions = self._keys.locate(columns)
+        names = list(columns.values())
+        kinds = [
+            [layout.STATE, *map(points_kind, some), *map(history_kind, some if with_history else ())] for some in names
+        ]
+
+        async def call(rows: Sequence[int]) -> list[StoredSeries | None]:
+            keys = [partitions[row] + kind + ids[row] for row in rows for kind in kinds[row]]
+            values = iter(await self._redis.get_many([partitions[row] for row in rows], keys))
+            return [_stored_series(names[row], *islice(values, len(kinds[row]))) for row in rows]
+
+        per_column = _WORK_TO_READ_KEY + (_WORK_TO_READ_HISTORY if with_history else 0)
+        work = [_WORK_TO_READ_KEY + per_column * len(some) for some in names]
+        return list(await self._redis.scatter(partitions, work, call))
+
+    async def delete_each(self, bases: Mapping[str, StoredSeries]) -> list[bool]:
+        ids, partitions = self._keys.locate(bases)
+        records: list[list[Argument]] = [
+            [partition, series_id, basis.revision[:REVISION_BYTES], len(basis.catalog), *basis.catalog]
+            for partition, series_id, basis in zip(partitions, ids, bases.values(), strict=True)
+        ]
+        work = [_WORK_TO_WRITE_KEY * (2 + len(basis.catalog)) for basis in bases.values()]
+        return await self._run_on_records("delete", partitions, work, records)
+
+    async def find_idle(self, written_before: int, at_a_time: int) -> AsyncIterator[list[str]]:
+        for left in self._partitions_by_node():
+            start = b"-"
+            with suppress(PartitionMovedError):  # the next pass takes the rest
+                while left:
+                    arguments = b" ".join(left), start, at_a_time, written_before
+                    finished, start, *ids = await self._redis.run("find_idle", left, *arguments)
+                    del left[:finished]
+                    yield [series_id.decode() for series_id in ids]
 
     async def save_cache(self, updates: Sequence[CacheUpdate]) -> list[bool]:
-        ids, partitions = locate([update.series_id for update in updates])
+        ids, partitions = self._keys.locate([update.series_id for update in updates])
 
         async def call(rows: Sequence[int]) -> list[bool]:
             fields: list[bytes] = []
+            # Lua hashes every string that it makes, so these go apart and are never cut out of a longer one.
+            strings: list[bytes] = []
             for row in rows:
-                _, _, durable, replaces, worst, anomalous = updates[row]
-                fields += (partitions[row], _cache_head(durable, worst, anomalous, replaces, len(ids[row])), ids[row])
-            # Lua hashes every string that it makes, so the entries go apart and are never cut out of a longer one.
-            entries = [updates[row].entry for row in rows]
-            return list(map(bool, await self._redis.run("save_cache", partitions[rows[0]], b"".join(fields), *entries)))
+                _, entry, scorecard, changed_bytes, replaces, worst, anomalous = updates[row]
+                fields += (_update_head(len(scorecard), worst, anomalous, len(replaces)), replaces)
+                fields += (_short(len(partitions[row])), partitions[row], _short(len(ids[row])), ids[row])
+                strings += (entry, scorecard[:changed_bytes] if replaces else scorecard)
+            reply = await self._redis.run("save_cache", [partitions[row] for row in rows], b"".join(fields), *strings)
+            return list(map(bool, reply))
 
-        return list(await self._redis.scatter(partitions, _SERIES_PER_CALL, call))
+        work = [2 * _WORK_TO_WRITE_KEY + len(update.entry) // _BYTES_PER_WORK for update in updates]
+        return list(await self._redis.scatter(partitions, work, call))
 
     async def claim_changed(self, at_a_time: int) -> AsyncIterator[list[str]]:
-        for rows in self._redis.by_node():
-            # In an order of its own, so that replicas start apart and no partition is always last.
-            left = random.sample([PARTITIONS[row] for row in rows], len(rows))
-            while left:
-                emptied, *ids = await self._redis.run("claim", left[0], b"".join(left), at_a_time)
-                del left[:emptied]
-                yield [series_id.decode() for series_id in ids]
+        for left in self._partitions_by_node():
+            with suppress(PartitionMovedError):  # the next pass takes the rest
+                while left:
+                    emptied, *ids = await self._redis.run("claim", left, b" ".join(left), at_a_time)
+                    del left[:emptied]
+                    yield [series_id.decode() for series_id in ids]
 
     async def list_series(self, prefix: str, after: str, limit: int) -> list[str]:
         start = b"(" + after.encode() if after >= prefix else b"[" + prefix.encode()
@@ -164,9 +220,40 @@ class RedisStore(Store):
         best = heapq.nlargest(limit, zip(map(float, flat[1::2]), flat[::2], strict=True))
         return [(series_id.decode(), score) for score, series_id in best]
 
-    async def _on_each_partition(self, command: str, index: str, *args: bytes | str | int) -> Sequence[Any]:
-        async def call(rows: Sequence[int]) -> Any:
-            partitions = b"".join(PARTITIONS[row] for row in rows)
-            return await self._redis.run("each_partition", PARTITIONS[rows[0]], partitions, command, index, *args)
+    def _partitions_by_node(self) -> list[list[bytes]]:
+        """In a random order, so that replicas start apart and no partition is always last."""
+        partitions = random.sample(self._keys.partitions, len(self._keys.partitions))
+        return [[partitions[row] for row in rows] for rows in self._redis.by_node(partitions)]
 
-        return await self._redis.scatter(PARTITIONS, len(PARTITIONS), call)
+    async def _run_on_records(
+        self, script: str, partitions: Sequence[bytes], work: Sequence[int], records: Sequence[Sequence[Argument]]
+    ) -> list[bool]:
+        async def call(rows: Sequence[int]) -> list[bool]:
+            arguments = chain.from_iterable(records[row] for row in rows)
+            return list(map(bool, await self._redis.run(script, [partitions[row] for row in rows], *arguments)))
+
+        return list(await self._redis.scatter(partitions, work, call))
+
+    async def _on_each_partition(self, command: str, index: str, *args: Argument) -> Sequence[Any]:
+        partitions = self._keys.partitions
+
+        async def call(rows: Sequence[int]) -> Any:
+            some = [partitions[row] for row in rows]
+            return await self._redis.run("each_partition", some, b" ".join(some), command, index, *args)
+
+        return await self._redis.scatter(partitions, [1] * len(partitions), call)
+
+
+def _stored_series(columns: Sequence[str], state: bytes, *strings: bytes) -> StoredSeries | None:
+    """The strings are those of the columns, and then perhaps of their histories."""
+    if not state:
+        return None
+    [zone], [catalog] = layout.zones_and_catalogs([state])
+    series = StoredSeries(state, zone, catalog, {}, {})
+    for column, string, history in zip_longest(columns, strings[: len(columns)], strings[len(columns) :]):
+        if length := layout.entry_in(state, column).length:
+            if string:
+                series.columns[column] = string[: length * PACKED_POINT.size]
+            if history:
+                series.histories[column] = history
+    return series

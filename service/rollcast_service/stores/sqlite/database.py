@@ -5,50 +5,45 @@ the GIL at every row, so a thread that ran statements would queue behind the bus
 """
 
 import asyncio
+import math
 import sqlite3
 import time
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
+from typing import Self
+
+from filelock import FileLock, Timeout
 
 from rollcast_service.errors import UnavailableError
-from rollcast_service.stores.contract import STORE_FORMAT, require_readable
+from rollcast_service.stores.contract import require_readable
+from rollcast_service.stores.sqlite.schema import create_tables, stored_format
 
 _LOCK_WAIT_SECONDS = 3.0
-# `stamp` is a series' revision, and `memos` are the cache entries.
-# A column is a blob and a short tail, so that a new point rewrites a few bytes and a read takes two rows.
-_SCHEMA = f"""
-BEGIN IMMEDIATE;
-CREATE TABLE IF NOT EXISTS settings (name TEXT PRIMARY KEY, value INTEGER NOT NULL);
-CREATE TABLE IF NOT EXISTS series (id TEXT PRIMARY KEY, stamp BLOB NOT NULL, catalog BLOB) WITHOUT ROWID;
-CREATE TABLE IF NOT EXISTS tails (
-    id TEXT, name TEXT, newest INTEGER NOT NULL, capacity INTEGER NOT NULL, points BLOB NOT NULL, PRIMARY KEY (id, name)
-) WITHOUT ROWID;
-CREATE TABLE IF NOT EXISTS bodies (id TEXT, name TEXT, points BLOB NOT NULL, PRIMARY KEY (id, name));
-CREATE TABLE IF NOT EXISTS changed (id TEXT PRIMARY KEY) WITHOUT ROWID;
-CREATE TABLE IF NOT EXISTS memos (id TEXT PRIMARY KEY, memo BLOB NOT NULL);
-CREATE TABLE IF NOT EXISTS ranks (id TEXT, ranking TEXT, score REAL NOT NULL, PRIMARY KEY (id, ranking)) WITHOUT ROWID;
-CREATE INDEX IF NOT EXISTS ranks_by_score ON ranks (ranking, score);
-PRAGMA user_version = {STORE_FORMAT};
-COMMIT;
-"""
 
 
 class Database:
-    def __init__(self, folder: Path) -> None:
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self._path = folder / "rollcast.sqlite3"
+    def __init__(self, path: Path) -> None:
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self.path = path
         self._thread = ThreadPoolExecutor(1, "sqlite")
         self._lock = asyncio.Lock()
+        # Before 3.51.3, SQLite can corrupt a file if one connection commits just as another starts a checkpoint. A
+        # checkpoint runs at the end of a commit, outside SQLite's own lock, so this one is held until that returns.
+        self._file_lock = FileLock(f"{path}-lock", thread_local=False)
         with self._reporting():
             self._writer, self._reader = self._connect(), self._connect()
-            found_format = self._writer.execute("PRAGMA user_version").fetchone()[0]
-            require_readable(found_format, str(self._path))
-            if not found_format:
-                self._writer.execute("PRAGMA journal_mode = WAL")
-                self._writer.executescript(_SCHEMA)
-            self._writer.execute("PRAGMA busy_timeout = 0")
+
+    @classmethod
+    async def open(cls, folder: Path, namespace: str | None) -> Self:
+        database = cls(folder / (f"rollcast-{namespace}.sqlite3" if namespace else "rollcast.sqlite3"))
+        try:
+            await database._prepare()
+        except BaseException:
+            await database.close()
+            raise
+        return database
 
     async def close(self) -> None:
         async with self._lock:
@@ -67,41 +62,64 @@ class Database:
                 self._reader.rollback()
 
     @asynccontextmanager
-    async def writing(self, durable: bool = True) -> AsyncIterator[sqlite3.Connection]:
-        """One transaction. A cache is not worth a flush to disk, so it may do without `durable`."""
+    async def writing(self, durable: bool = True, patient: bool = False) -> AsyncIterator[sqlite3.Connection]:
+        """One transaction.
+
+        Without `durable` it survives a killed process, but perhaps not a power cut. With `patient` it waits for other
+        workers for as long as it takes.
+        """
         async with self._lock:
+            deadline = math.inf if patient else time.monotonic() + _LOCK_WAIT_SECONDS
             with self._reporting():
                 try:
+                    await _when_free(lambda: self._file_lock.acquire(blocking=False), deadline)
                     self._writer.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
-                    await self._begin()
+                    await _when_free(lambda: self._writer.execute("BEGIN IMMEDIATE"), deadline)
                     yield self._writer
                     await asyncio.wrap_future(self._thread.submit(self._writer.commit))
                 except BaseException:
                     # Through the thread, which may still be busy if this task was cancelled.
                     await asyncio.wrap_future(self._thread.submit(self._writer.rollback))
                     raise
+                finally:
+                    self._file_lock.release()
 
-    async def _begin(self) -> None:
-        """SQLite's own wait for another worker's lock sleeps ever longer, and so misses the gaps between its writes."""
-        deadline = time.monotonic() + _LOCK_WAIT_SECONDS
-        while not self._writer.in_transaction:
-            try:
-                self._writer.execute("BEGIN IMMEDIATE")
-            except sqlite3.OperationalError as error:
-                if not error.sqlite_errorname.startswith("SQLITE_BUSY") or time.monotonic() > deadline:
-                    raise
-                await asyncio.sleep(0.001)
+    async def _prepare(self) -> None:
+        with self.reading() as db:
+            found_format = stored_format(db)
+        require_readable(found_format, str(self.path))
+        with self._reporting():
+            self._writer.execute("PRAGMA busy_timeout = 0")
+            deadline = time.monotonic() + _LOCK_WAIT_SECONDS
+            await _when_free(lambda: self._writer.execute("PRAGMA journal_mode = WAL").fetchall(), deadline)
+        if not found_format:
+            async with self.writing() as db:
+                create_tables(db)
 
     def _connect(self) -> sqlite3.Connection:
         connection = sqlite3.connect(
-            self._path, timeout=_LOCK_WAIT_SECONDS, isolation_level=None, check_same_thread=False
+            self.path, timeout=_LOCK_WAIT_SECONDS, isolation_level=None, check_same_thread=False
         )
-        connection.executescript("PRAGMA cache_size = -32768; PRAGMA wal_autocheckpoint = 16384")
+        # On macOS a plain fsync leaves the data in the drive's cache. Elsewhere `fullfsync` changes nothing.
+        connection.executescript("PRAGMA cache_size = -32768; PRAGMA wal_autocheckpoint = 16384; PRAGMA fullfsync = ON")
         return connection
 
     @contextmanager
     def _reporting(self) -> Iterator[None]:
         try:
             yield
-        except sqlite3.DatabaseError as error:
-            raise UnavailableError(f"{self._path} is unavailable ({error}): check the disk, and try again") from None
+        except (sqlite3.DatabaseError, OSError) as error:
+            raise UnavailableError(f"{self.path} is unavailable ({error}): check the disk, and try again") from None
+
+
+async def _when_free(take_lock: Callable[[], object], deadline: float) -> None:
+    """SQLite's own wait for another worker's lock sleeps ever longer, and so misses the gaps between its writes."""
+    while True:
+        try:
+            take_lock()
+            return
+        except (Timeout, sqlite3.OperationalError) as error:
+            is_busy = isinstance(error, Timeout) or error.sqlite_errorname.startswith("SQLITE_BUSY")
+            if not is_busy or time.monotonic() > deadline:
+                raise
+        await asyncio.sleep(0.001)

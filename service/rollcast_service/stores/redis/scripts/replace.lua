@@ -1,29 +1,35 @@
 #!lua flags=allow-cross-slot-keys
--- Writes to the rings of each series whose state is still the expected one. Returns 1 or 0 for each.
-local records, reply, at = ARGV[1], {}, 1
-while at <= #records do
-  local partition, id, expected, state, writes
-  partition, id, expected, state, writes, at = struct.unpack('<c7Hc0I4c0I4c0H', records, at)
-  local state_key = partition .. 's' .. id
-  local unchanged = (redis.call('GET', state_key) or '') == expected
-  if unchanged and expected == '' then redis.call('ZADD', partition .. 'ids', '0', id) end
-  for _ = 1, writes do
-    local column, size, offset, points
-    column, size, offset, points, at = struct.unpack('<Hc0I4I4I4c0', records, at)
-    if unchanged then
-      local ring_key = partition .. 'r' .. column .. '\0' .. id
-      if redis.call('STRLEN', ring_key) ~= size then
-        -- A new string gets exactly the room it asks for; one that grows gets double.
-        redis.call('DEL', ring_key)
-        redis.call('SETRANGE', ring_key, size - 1, '\0')
-      end
-      redis.call('SETRANGE', ring_key, offset, points)
-    end
+-- Patches the columns of each series whose revision is still the expected one. Returns 1 or 0 for each.
+local PATCH_ARGUMENTS = 6
+
+-- A patch that keeps a column's start cannot be made once the column has been evicted.
+local function can_patch(partition, id, first, last)
+  for at = first, last, PATCH_ARGUMENTS do
+    local column, _, offset = unpack(ARGV, at, at + 2)
+    if offset ~= '0' and call('EXISTS', partition .. 'p' .. column .. '\0' .. id) == 0 then return false end
   end
-  if unchanged then
-    redis.call('SET', state_key, state)
-    redis.call('SADD', partition .. 'changed', id)
+  return true
+end
+
+local function patch(partition, id, column, slots, offset, points, sets_history, history)
+  local key, history_key = partition .. 'p' .. column .. '\0' .. id, partition .. 'h' .. column .. '\0' .. id
+  if offset == '0' then write_column(key, slots, points) else call('SETRANGE', key, offset, points) end
+  if history ~= '' then call('SET', history_key, history) elseif sets_history == '1' then call('DEL', history_key) end
+end
+
+local reply, start = {}, 2
+while start <= #ARGV do
+  local partition, id, expected, state, patches = unpack(ARGV, start, start + 4)
+  local state_key, first, last = partition .. 's' .. id, start + 5, start + 4 + patches * PATCH_ARGUMENTS
+  local applies = call('GETRANGE', state_key, '0', '23') == expected and can_patch(partition, id, first, last)
+  if applies then
+    call('ZADD', partition .. 'ids', '0', id) -- each time, which mends an index that was evicted
+    if expected == '' then clear_series(partition, id) end
+    for at = first, last, PATCH_ARGUMENTS do patch(partition, id, unpack(ARGV, at, at + PATCH_ARGUMENTS - 1)) end
+    call('SET', state_key, state)
+    mark_changed(partition, id)
   end
-  reply[#reply + 1] = unchanged and 1 or 0
+  reply[#reply + 1] = applies and 1 or 0
+  start = last + 1
 end
 return reply

@@ -1,37 +1,39 @@
 #!lua flags=allow-cross-slot-keys
--- Saves each cache entry whose series still exists and whose predecessor is still there. Returns 1 or 0 for each.
-local heads, reply, at = ARGV[1], {}, 1
-local call, read, sub = redis.call, struct.unpack, string.sub
-local NO_ENTRY = string.rep('\0', 32)
+-- Takes each update whose series still exists and whose scorecard follows the stored one. Returns 1 or 0 for each.
+local heads, reply, at = ARGV[2], {}, 1
+local read, sub = struct.unpack, string.sub
 
 local function rank(key, id, score)
   if score > 0 then call('ZADD', key, score, id) elseif score == 0 then call('ZREM', key, id) end
 end
 
-redis.set_repl(redis.REPL_NONE)
-for index = 2, #ARGV do
-  local entry, partition, durable_bytes, worst, anomalous, replaces, id, saved = ARGV[index]
-  partition, durable_bytes, worst, anomalous, replaces, id, at = read('<c7I4ddc32Hc0', heads, at)
-  local cache_key = partition .. 'm' .. id
-  local found = call('GETRANGE', cache_key, '0', '31')
-  if found == '' and replaces == NO_ENTRY then
-    saved = call('GETRANGE', partition .. 's' .. id, '0', '11') == sub(entry, 1, 12)
-  else
-    saved = found == replaces -- a delete takes the entry too, so this shows that the series is still there
-  end
-  if saved then
-    -- An entry is many times the size of a point, so only its start is logged, and only when a ranking changes.
-    if worst >= 0 or anomalous >= 0 then
-      redis.set_repl(redis.REPL_ALL)
-      call('SET', cache_key, sub(entry, 1, durable_bytes))
-      rank(partition .. 'worst', id, worst)
-      rank(partition .. 'anomalous', id, anomalous)
-      redis.set_repl(redis.REPL_NONE)
+-- `start` is the part of the scorecard that has changed, which is all that goes into the log.
+local function save(entry, start, size, worst, anomalous, replaces, partition, id)
+  local revision = call('GETRANGE', partition .. 's' .. id, '0', '23')
+  local is_current = revision == sub(entry, 1, 24)
+  if revision == '' or not (is_current or sub(revision, 1, 12) == sub(entry, 1, 12)) then return 0 end
+  if size > 0 then
+    local key = partition .. 'e' .. id
+    if call('GETRANGE', key, '0', '7') ~= replaces then
+      mark_changed(partition, id)
+      return 0
     end
-    call('SET', cache_key, entry)
-  elseif found ~= '' then
-    call('SADD', partition .. 'changed', id)
+    if #start < size then call('SETRANGE', key, '0', start) else call('SET', key, start) end
   end
-  reply[index - 1] = saved and 1 or 0
+  rank(partition .. 'worst', id, worst)
+  rank(partition .. 'anomalous', id, anomalous)
+  if is_current then
+    -- An entry is many times the size of a point, and can be computed again.
+    redis.set_repl(redis.REPL_NONE)
+    call('SET', partition .. 'f' .. id, entry)
+    redis.set_repl(redis.REPL_ALL)
+  end
+  return 1
+end
+
+for index = 3, #ARGV, 2 do
+  local size, worst, anomalous, replaces, partition, id
+  size, worst, anomalous, replaces, partition, id, at = read('<I4ddBc0Hc0Hc0', heads, at)
+  reply[#reply + 1] = save(ARGV[index], ARGV[index + 1], size, worst, anomalous, replaces, partition, id)
 end
 return reply
