@@ -4,6 +4,8 @@
 set -uo pipefail
 
 CONDA_PREFIX_HERE="$PWD/.tools/conda"
+# Valkey's package has programs named like Redis's, so it goes into a prefix of its own, which is not on the PATH.
+VALKEY_PREFIX="$PWD/.tools/valkey"
 export PATH="$PATH:$CONDA_PREFIX_HERE/bin"
 
 has() { command -v "$1" > /dev/null; }
@@ -23,14 +25,16 @@ from_apt() {
 from_brew() { (($#)) && has brew && brew install "$@"; }
 
 from_conda_forge() {
-    local conda action=create
+    local conda action=create prefix=$1
+    shift
     (($#)) && conda=$(command -v micromamba || command -v mamba || command -v conda) || return 0
-    [[ -d $CONDA_PREFIX_HERE ]] && action=install
-    "$conda" "$action" --quiet --yes --prefix "$CONDA_PREFIX_HERE" --override-channels --channel conda-forge "$@"
+    [[ -d $prefix ]] && action=install
+    "$conda" "$action" --quiet --yes --prefix "$prefix" --override-channels --channel conda-forge "$@"
 }
 
 # conda-forge goes first, since it needs no root and starts no system service.
-from_conda_forge $(missing redis-server=redis-server docker-compose=docker-compose kustomize=kustomize)
+from_conda_forge "$CONDA_PREFIX_HERE" $(missing redis-server=redis-server docker-compose=docker-compose kustomize=kustomize)
+has valkey-server || from_conda_forge "$VALKEY_PREFIX" $(missing "$VALKEY_PREFIX/bin/valkey-server=valkey-server")
 from_brew $(missing redis-server=redis promtool=prometheus wrk=wrk docker-compose=docker-compose kustomize=kustomize)
 from_apt $(missing redis-server=redis-server promtool=prometheus chromium=chromium curl=curl wrk=wrk) $(missing_font)
 

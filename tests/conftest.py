@@ -3,6 +3,7 @@ import shutil
 import subprocess
 from collections import Counter, defaultdict
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 
@@ -14,6 +15,7 @@ from tests.series import daily_wave, hourly, make_bundle
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # as the command does, and before torch loads
 
 _NO_REAL_DATA = f"needs the real data sets in {real_data.FOLDER}"
+_VALKEY = Path(__file__).parents[1] / ".tools/valkey/bin"
 
 
 def pytest_terminal_summary(terminalreporter):
@@ -44,7 +46,7 @@ def _lacking(what):
 @pytest.fixture(scope="session")
 def program():
     """Finds a program that `make test` installs: `program("promtool")`."""
-    return lambda name: shutil.which(name) or _lacking(f"{name} on the PATH")
+    return lambda name: shutil.which(name) or shutil.which(name, path=_VALKEY) or _lacking(f"{name} on the PATH")
 
 
 @pytest.fixture(scope="session")

@@ -5,8 +5,6 @@ import resource
 import shutil
 import subprocess
 import sys
-import threading
-from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
@@ -17,55 +15,9 @@ import trustme
 from harness.processes import free_port, wait_for
 from harness.servers import FSYNC_ALWAYS, RedisServer, redis_cluster
 from tests.series import HOUR, START, daily_wave, get, iso, observations, push
+from tests.service.writers import Writers
 
 pytestmark = pytest.mark.slow
-
-
-class Writers:
-    """Threads that write until told to stop. A request that hangs, or gets anything but 200 or 503, fails the test."""
-
-    def __init__(self, *services, threads=4):
-        self.acknowledged, self.replies = {}, Counter()
-        self._services, self._stop, self._pool = services, threading.Event(), ThreadPoolExecutor(threads)
-        self._jobs = [self._pool.submit(self._write, number) for number in range(threads)]
-
-    def _write(self, number):
-        with httpx.Client(base_url=self._services[number % len(self._services)].url, timeout=30) as http:
-            for turn in range(10**6):
-                if self._stop.wait(0.002):
-                    return
-                # Pairs are swapped, so that half of the points are late. No series outgrows its buffer.
-                series_id, step = f"w{number}-{turn // 400}", turn % 400 ^ 1
-                point = {"series_id": series_id, "timestamp": START + step * HOUR, "value": turn}
-                try:
-                    reply = http.post("/observations", json=point, params={"forecast": turn % 2})
-                except (httpx.NetworkError, httpx.RemoteProtocolError):
-                    self.replies["gone"] += 1
-                    continue
-                assert reply.status_code == 200 or reply.headers["retry-after"], reply.text
-                self.replies[reply.status_code] += 1
-                if reply.status_code == 200:
-                    self.acknowledged[series_id, iso(point["timestamp"])] = turn
-
-    def wait_for(self, reply, count=40):
-        wanted = self.replies[reply] + count
-        wait_for(lambda: self.replies[reply] >= wanted or [job.result() for job in self._jobs if job.done()])
-
-    def __enter__(self):
-        self.wait_for(200)
-        return self
-
-    def __exit__(self, *_):
-        self._stop.set()
-        for job in self._jobs:
-            job.result()
-
-    def assert_all_stored(self, service):
-        stored = {}
-        for series_id in {series_id for series_id, _ in self.acknowledged}:
-            table = get(service, "observations", series_id)["observations"]
-            stored |= {(series_id, time): value for time, value in zip(table["timestamp"], table["value"], strict=True)}
-        assert self.acknowledged.items() <= stored.items()
 
 
 @pytest.fixture
@@ -74,14 +26,15 @@ def redis(tmp_path):
         yield server
 
 
-def ride_out(service, break_it, mend_it):
+def ride_out(service, break_it, mend_it, can_read=False):
     with Writers(service) as writers:
         break_it()
         writers.wait_for(503, 4)
-        wait_for(lambda: service.http.get("/readyz").status_code == 503)
+        wait_for(lambda: service.metric("store_up") == 0)
+        assert service.http.get("/readyz").status_code == (200 if can_read else 503)
         assert service.http.get("/healthz").is_success
         mend_it()
-        wait_for(service.is_ready)
+        wait_for(lambda: service.is_ready() and service.metric("store_up") == 1)
         writers.wait_for(200)
     assert not writers.replies["gone"]
     assert "hunter2" not in service.log
@@ -115,9 +68,10 @@ def test_redis_out_of_memory_refuses_writes_and_still_answers_reads(serve, redis
 
     def mend():
         assert get(service, "forecast", "old")["as_of"] == iso(START + 2 * HOUR)
+        assert service.http.delete("/observations/old").is_success
         redis.client.config_set("maxmemory", 0)
 
-    ride_out(service, lambda: redis.client.config_set("maxmemory", 1), mend).assert_all_stored(service)
+    ride_out(service, lambda: redis.client.config_set("maxmemory", 1), mend, can_read=True).assert_all_stored(service)
 
 
 def test_flushed_scripts_fail_no_request(serve, redis):
@@ -139,9 +93,8 @@ def limit_files(process, size):
 
 def test_a_full_disk_under_the_embedded_store_loses_nothing(serve):
     service = serve()
-    writers = ride_out(
-        service, lambda: limit_files(service.workers[0], 2**16), lambda: limit_files(service.workers[0], -1)
-    )
+    [worker] = service.workers
+    writers = ride_out(service, lambda: limit_files(worker, 2**16), lambda: limit_files(worker, -1), can_read=True)
     service.kill()
     writers.assert_all_stored(service.start())
 

@@ -47,10 +47,11 @@ spec:
           resources:
             requests: {cpu: "1", memory: 512Mi}
             limits: {memory: 1Gi}
+          # Half an hour, since the first start after an upgrade may have to migrate the store.
           startupProbe:
             httpGet: {path: /healthz, port: http}
             periodSeconds: 2
-            failureThreshold: 90
+            failureThreshold: 900
           # Not /readyz: a restart would not bring the store back.
           livenessProbe:
             httpGet: {path: /healthz, port: http}
