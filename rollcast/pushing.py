@@ -1,23 +1,33 @@
-"""Turns the series of a file into the observations that fill a service's buffers."""
+"""Turns the series of a file into the observations that fill a service's buffers and histories."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
-from rollcast_core.table import Series
+from rollcast_core.history.summaries import starts_of_runs
+from rollcast_core.history.tiers import DAYS
+from rollcast_core.table import Points, Series
+from rollcast_core.time.clock import DAY
+
+_SPARE_DAYS = 3
 
 
-def within_buffer(series: Series, buffer: int) -> Series:
-    """Returns what the service would keep of a series: the newest values, and the features from there onwards."""
-    target = series.target[-buffer:]
-    if not len(target):
-        return Series(target, {name: points[-buffer:] for name, points in series.features.items()})
+def within_memory(series: Series, buffer: int) -> Series:
+    """Returns what the service would remember of a series, and as many features ahead as it has room for."""
+    target = _remembered(series.target, buffer)
     features = {}
     for name, points in series.features.items():
-        first, ahead = points["time"].searchsorted((target["time"][0], target["time"][-1] + 1))
-        features[name] = points[max(first, ahead - buffer) : ahead + buffer]
+        ahead = int(points["time"].searchsorted(target["time"][-1], side="right")) if len(target) else len(points)
+        first = ahead - len(_remembered(points[:ahead], buffer))
+        features[name] = points[first : ahead + buffer]
     return Series(target, features)
+
+
+def _remembered(points: Points, buffer: int) -> Points:
+    """With some days to spare, as the service's days need not be UTC's."""
+    days = np.flatnonzero(starts_of_runs(points["time"] // DAY))
+    return points[min(days[-DAYS - _SPARE_DAYS :][0], max(len(points) - buffer, 0)) :] if len(points) else points
 
 
 def to_observations(series_id: str, series: Series, texts: Mapping[float, str]) -> Iterator[dict[str, Any]]:

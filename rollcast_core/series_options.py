@@ -48,7 +48,7 @@ class SeriesOptions(Record):
         if self.step:
             resolve_horizon(self.horizon, Step.parse(self.step))
         elif self.horizon and self.horizon.strip().lstrip("-").isdigit():
-            resolve_horizon(self.horizon, Step.parse("1h"))
+            resolve_horizon(str(min(int(self.horizon), MAX_HORIZON)), Step.parse("1h"))  # more get a coarser step
         elif self.horizon:
             Step.parse(self.horizon)
         if self.min is not None and self.max is not None and self.min > self.max:

@@ -18,7 +18,10 @@ Points: TypeAlias = NDArray[np.void]
 
 NO_POINTS: Points = np.empty(0, POINT)
 LARGEST_NUMBER = 1e100
+CATEGORY_FACTOR = 2.0**300
 MAX_ID_BYTES = 512
+VALUE = ""
+"""The column name of a series' value. A feature's name is never empty."""
 
 
 def make_points(times: ArrayLike, values: ArrayLike) -> Points:
@@ -28,10 +31,15 @@ def make_points(times: ArrayLike, values: ArrayLike) -> Points:
     return points
 
 
+def join_points(earlier: Points, later: Points) -> Points:
+    """Field by field, since numpy takes twenty times as long to join records."""
+    return make_points(np.append(earlier["time"], later["time"]), np.append(earlier["value"], later["value"]))
+
+
 def category_code(text: str) -> float:
     """Returns the number that stands for a category, the same on every machine. Codes lie above `LARGEST_NUMBER`."""
     digest = hashlib.blake2b(unicodedata.normalize("NFC", text.strip()).encode(), digest_size=6).digest()
-    return float(2**48 + int.from_bytes(digest, "little")) * 2.0**300
+    return float(2**48 + int.from_bytes(digest, "little")) * CATEGORY_FACTOR
 
 
 @dataclass(slots=True)
@@ -40,6 +48,10 @@ class Series:
 
     target: Points
     features: Mapping[str, Points] = field(default_factory=dict)
+    histories: Mapping[str, bytes] | None = field(default_factory=dict)
+    """By column, what is remembered of older points. It is None until they are fetched from a store."""
+    zone: str | None = None
+    """Its own, if it has one, for a model that has none."""
 
 
 @dataclass(frozen=True)

@@ -77,6 +77,7 @@ class ForecastsReply(TypedDict):
 class WriteReply(TypedDict):
     accepted: int
     rejected: list[Rejection]
+    too_old: NotRequired[int]
     forecasts: NotRequired[list[ForecastReply]]
     errors: NotRequired[list[SeriesError]]
 

@@ -79,11 +79,11 @@ def forecaster_for(parsed: ParsedFile, bundle: "Bundle | None", horizon: str | N
         require_same_step(parsed, bundle.manifest.file_options, bundle.manifest.spec.step)
         return bundle.under(own.replacing(horizon=horizon, timezone=bundle.zone_in(options.timezone)))
     step = resolve_step(parsed.table, options)
-    own = own.replacing(step=str(step), horizon=horizon)
+    own = own.replacing(step=options.step, horizon=horizon)
     forecaster = AnyStepForecaster(bundle.forecaster if bundle else None, own).at(step)
     if bundle and options.target_names[1:]:
         raise RollcastError("a zero-shot model takes one target: add --wide to forecast each column as a series")
-    return ModelForecaster(forecaster.spec.replacing(targets=options.target_names), forecaster.network)
+    return replace(forecaster, spec=forecaster.spec.replacing(targets=options.target_names))
 
 
 def _read(file: Path, options: FileOptions, text_target: bool, stand_in: bool = False) -> ParsedFile:

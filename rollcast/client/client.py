@@ -77,7 +77,7 @@ class Client:
                 default is the column `value`, or else the only column, unless a model reads that as a feature.
 
         Returns:
-            The number of points stored.
+            The number of points stored, which leaves out any that are too old for the history.
 
         Raises:
             RejectedPointsError: The service rejected some points. The others are stored.
@@ -106,7 +106,7 @@ class Client:
             progress: Is called after each request, with the number of points in it.
 
         Returns:
-            The number of points stored.
+            The number of points stored, which leaves out any that are too old for the history.
 
         Raises:
             RejectedPointsError: The service rejected some points. It is raised after all were sent, and the others are
@@ -118,7 +118,7 @@ class Client:
         """
         if hasattr(observations, "columns"):
             observations = from_frame(observations, None, value, self._is_feature)  # type: ignore[arg-type]
-        sent = 0
+        sent = too_old = 0
         rejected: list[RejectedPoint] = []
         earlier = EarlierEvents(self._may_hold_events)
         for chunk, body in _bodies(iter(observations)):
@@ -130,11 +130,12 @@ class Client:
                 if (index := refusal["index"] - len(again)) >= 0
             )
             sent += len(chunk)
+            too_old += min(reply.get("too_old", 0), len(chunk))
             if progress:
                 progress(len(chunk))
         if rejected:
-            raise RejectedPointsError(sent - len(rejected), rejected)
-        return sent
+            raise RejectedPointsError(sent - too_old - len(rejected), rejected)
+        return sent - too_old
 
     def forecast(
         self,
@@ -151,8 +152,8 @@ class Client:
 
         Args:
             series_id: The name of the series.
-            horizon: How far ahead to go, as a number of steps or a duration such as `"6h"`. The default is as far as
-                the model reaches.
+            horizon: How far ahead to go, as a number of steps or a duration such as `"6h"`. A trained model reaches
+                as far as it was trained to, and the baseline as far as you ask.
             start: The earliest time to return. Give `start` and `end` in place of `horizon`.
             end: The latest time to return.
             quantiles: The quantiles to return beside the median, from 0.05 to 0.95. The default is 0.1 and 0.9.
@@ -210,7 +211,7 @@ class Client:
         return result
 
     def observations(self, series_id: str) -> "pd.DataFrame":
-        """Fetches the points that the service holds for a series.
+        """Fetches the buffer of a series: its newest points, as they were sent.
 
         Returns:
             A table with a row for each time, oldest first. `timestamp` is in UTC, or in the series' own zone if the
@@ -223,12 +224,38 @@ class Client:
             print(client.observations("boiler").tail())
         """
         reply = self._transport.request("GET", _path("observations", series_id))
-        table = to_frame(reply["observations"], "UTC")
-        is_daily = table["timestamp"].diff().min() >= timedelta(hours=23)
-        return to_frame(reply["observations"], reply["timezone"]) if is_daily else table
+        return _table(reply["observations"], reply["timezone"])
+
+    def history(
+        self,
+        series_id: str,
+        *,
+        step: str | None = None,
+        start: datetime | str | None = None,
+        end: datetime | str | None = None,
+    ) -> "pd.DataFrame":
+        """Fetches all that the service remembers of a series. Older points are combined by the rules of its kind.
+
+        Args:
+            series_id: The name of the series.
+            step: Gives a row for each such step, such as `"1d"`. By default the rows are as fine as they are kept.
+            start: The earliest time to return.
+            end: The latest time to return.
+
+        Returns:
+            A table like that of `observations`.
+
+        Raises:
+            ServiceError: With status 404 if there is no such series.
+
+        Example:
+            print(client.history("boiler", step="1d").tail())
+        """
+        reply = self._transport.request("GET", _path("history", series_id), None, step=step, start=start, end=end)
+        return _table(reply["history"], reply["timezone"])
 
     def delete(self, series_id: str) -> None:
-        """Deletes a series, with its forecast and its scores.
+        """Deletes a series, with its history, its forecast and its scores.
 
         Raises:
             ServiceError: With status 404 if there is no such series, unless an earlier attempt of this call may have
@@ -306,6 +333,12 @@ def _split(chunk: list[Observation]) -> Iterator[tuple[list[Observation], bytes]
     else:
         yield from _split(chunk[: len(chunk) // 2])
         yield from _split(chunk[len(chunk) // 2 :])
+
+
+def _table(columns: dict[str, list[Any]], zone: str) -> "pd.DataFrame":
+    table = to_frame(columns, "UTC")
+    is_daily = len(table) > 1 and table["timestamp"].diff().min() >= timedelta(hours=23)
+    return to_frame(columns, zone) if is_daily else table
 
 
 def _path(route: str, series_id: str) -> str:

@@ -1,5 +1,6 @@
 """Forecasts with a model that has no step of its own: the baseline, or a zero-shot model."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import lru_cache
@@ -8,17 +9,20 @@ from rollcast_core.errors import RollcastError
 from rollcast_core.forecast.forecaster import ForecastGroup, ModelForecaster, NotForecastableError
 from rollcast_core.preprocess.kinds import own_step
 from rollcast_core.series_options import SeriesOptions, resolve_horizon
-from rollcast_core.spec import ModelSpec
+from rollcast_core.spec import MAX_HORIZON, ModelSpec
 from rollcast_core.table import Series
 from rollcast_core.time.clock import DAY
 from rollcast_core.time.steps import Step
 
 # From the latest time that a point may have, so that no timestamp lies past the year 9999.
 _LONGEST_REACH = 7000 * 365 * DAY
+_COARSER_STEPS = [Step.parse(text) for text in ("1s", "5s", "15s", "1min", "5min", "15min", "1h", "1d")]
+_COARSEST = 3600
+"""Times the series' own step."""
 
 
 class AnyStepForecaster:
-    """Each series is forecast at its own step, unless the options give one."""
+    """Each series is forecast at its own step, unless the options give one or the horizon needs a coarser one."""
 
     def __init__(self, model: ModelForecaster | None, options: SeriesOptions) -> None:
         self._model, self._options = model, options
@@ -26,15 +30,17 @@ class AnyStepForecaster:
         self.step = Step.parse(options.step) if options.step else None
         self.at = lru_cache(maxsize=256)(self._at)
 
-    def forecast(self, batch: Sequence[Series]) -> list[ForecastGroup]:
+    def forecast(self, batch: Sequence[Series], horizon: str | None = None) -> list[ForecastGroup]:
+        """`horizon` is in place of the options' own."""
         kind, aggregate = self._options.kind, self._options.aggregate
-        by_step: defaultdict[Step | None, list[int]] = defaultdict(list)
+        alike: defaultdict[tuple[Step | None, str], list[int]] = defaultdict(list)
         for row, series in enumerate(batch):
-            by_step[self.step or own_step(series.target, self.zone, kind, aggregate)].append(row)
+            zone = series.zone or self.zone
+            alike[self.step or own_step(series.target, zone, kind, aggregate), zone].append(row)
         groups: list[ForecastGroup] = []
-        for step, rows in by_step.items():
+        for (step, zone), rows in alike.items():
             try:
-                forecaster = self.at(step)
+                forecaster = self.at(step, zone, horizon)
             except RollcastError as error:
                 groups.append(ForecastGroup(rows, NotForecastableError(str(error))))
             else:
@@ -42,16 +48,30 @@ class AnyStepForecaster:
                     groups.append(ForecastGroup([rows[at] for at in some], result))
         return groups
 
-    def _at(self, step: Step | None) -> ModelForecaster:
+    def _at(self, step: Step | None, zone: str | None = None, span: str | None = None) -> ModelForecaster:
         if step is None:
             raise RollcastError("it takes two values to tell the series' step: send another, or set --step")
-        horizon = resolve_horizon(self._options.horizon, step)
+        span, note = span or self._options.horizon, None
+        if span and not self.step and (steps := step.steps_in(span)) > MAX_HORIZON:
+            own, step = step, _coarser_step(step, steps)
+            span = str(math.ceil(steps * own.duration / step.duration))
+            note = f"{steps:,} steps of {own} are too many: forecast at {step}"
+        horizon = resolve_horizon(span, step)
         if horizon * step.duration > _LONGEST_REACH:
             raise RollcastError(f"{horizon} steps of {step} would take millennia: check the series' timestamps")
-        here = self._options.spec_fields | {"step": step, "zone": self.zone}
+        here = self._options.spec_fields | {"step": step, "zone": zone or self.zone}
         if self._model is None:
-            return ModelForecaster(ModelSpec.model_validate(here | {"horizon": horizon}), None)
+            return ModelForecaster(ModelSpec.model_validate(here | {"horizon": horizon}), None, note=note)
         reach = self._model.spec.horizon
-        if horizon > reach and self._options.horizon is not None:
+        if horizon > reach and span is not None:
             raise RollcastError(f"a horizon of {horizon} steps of {step} is beyond the model's reach of {reach}")
-        return ModelForecaster(self._model.spec.replacing(**here, horizon=min(horizon, reach)), self._model.network)
+        spec = self._model.spec.replacing(**here, horizon=min(horizon, reach))
+        return ModelForecaster(spec, self._model.network, note=note)
+
+
+def _coarser_step(own: Step, steps: int) -> Step:
+    """The finest round step that reaches as far as so many of the series' own."""
+    for step in _COARSER_STEPS:
+        if steps * own.duration <= MAX_HORIZON * step.duration and step.duration <= _COARSEST * own.duration:
+            return step
+    raise RollcastError(f"a horizon of {steps:,} steps of {own} is beyond the model's reach: choose a shorter one")

@@ -14,17 +14,19 @@ from rollcast_core.arrays import Floats32, Ints
 from rollcast_core.file_options import SeriesKind
 from rollcast_core.preprocess.window_stats import count_by_row
 from rollcast_core.preprocess.windows import Inputs
-from rollcast_core.spec import LEVELS, MEDIAN, ModelSpec
+from rollcast_core.spec import DEFAULT_BUFFER, LEVELS, MEDIAN, ModelSpec
+from rollcast_core.time.clock import DAY, WEEK
 
 # A logistic distribution's quantiles, in mean absolute errors. At 10 and 90% normal and Laplace errors agree.
-_SPREADS = (np.log(np.divide(LEVELS, np.subtract(1, LEVELS))) / np.log(4)).astype(np.float32)
+SPREADS = (np.log(np.divide(LEVELS, np.subtract(1, LEVELS))) / np.log(4)).astype(np.float32)
 _CLEAR_TREND = 3.5  # standard errors
 _CYCLES = 6
 """A profile is the mean of up to so many, or the last one alone."""
 _SPANS = (1, 6, 32)
 """The numbers of steps that the distance from a profile is averaged over."""
-_TESTED_LEADS = (1, 3, 10, 30, 100)
+_TESTED_LEADS = (1, 3, 10, 30, 100, 300)
 _TESTED_STEPS = 168
+"""Or, if a week has more and is in the window, a sample of it: a rule that fits Friday may fail on Saturday."""
 _DECISIVENESS = 9
 """A rule's weight is its error to the minus this."""
 _RESTING_SHARE = 0.3
@@ -46,24 +48,31 @@ class Baseline:
         slope = _clear_slope(history, steps, spec.seasons)
         flat = np.asarray(history - slope * np.arange(1 - spec.context, 1, dtype=np.float32), np.float32)
 
-        profiles = [
-            (0, 0),
-            *((season, _CYCLES) for season in spec.seasons[:2]),
-            *((main, 1) for main in spec.seasons[:1]),
-        ]
-        rules = [_try_profile(flat, steps, *profile, spec.horizon) for profile in profiles]
+        cycles = _cycles(spec)
+        profiles = [(0, 0), *((season, _CYCLES) for season in cycles), *((main, 1) for main in cycles[:1])]
+        is_long = spec.context > DEFAULT_BUFFER
+        tested = max((_TESTED_STEPS, *(cycle for cycle in cycles if is_long and 2 * cycle < spec.context)))
+        rules = [_try_profile(flat, steps, *profile, spec.horizon, tested) for profile in profiles]
         forecasts, errors = map(np.concatenate, zip(*rules, strict=True))
         weights = ((errors.min(axis=0) + 1e-9) / (errors + 1e-9)) ** _DECISIVENESS
         weights /= weights.sum(axis=0)
         median = (weights * forecasts).sum(axis=0) + slope * np.arange(1, spec.horizon + 1, dtype=np.float32)
         error = (weights * errors).sum(axis=0)
-        quantiles: Floats32 = median[:, None] + _SPREADS[:, None] * error[:, None]
+        quantiles: Floats32 = median[:, None] + SPREADS[:, None] * error[:, None]
         recent = history[:, -_TESTED_STEPS:]
         resting = count_by_row(recent == history.min(axis=1, keepdims=True))
         for row in (resting >= _RESTING_SHARE * recent.shape[1]).nonzero()[0].tolist():
             is_state = bool(self.kinds) and self.kinds[row] == "state"
             _prefer_plain_shares(quantiles[row], error[row], history[row, -steps[row] :], is_state)
         return quantiles.reshape(*inputs.coverage.shape, len(LEVELS), spec.horizon)
+
+
+def _cycles(spec: ModelSpec) -> list[int]:
+    """The two main seasons. Below a day those are the day and the week, to the nearest step, where they fit."""
+    if spec.step.unit != "micros":
+        return list(spec.seasons[:2])
+    rounded = [round(cycle / spec.step.duration) for cycle in (DAY, WEEK)]
+    return list(dict.fromkeys([cycle for cycle in rounded if 1 < cycle < spec.context] + list(spec.seasons)))[:2]
 
 
 def _prefer_plain_shares(quantiles: Floats32, error: Floats32, history: Floats32, is_state: bool) -> None:
@@ -87,18 +96,21 @@ def _prefer_plain_shares(quantiles: Floats32, error: Floats32, history: Floats32
     quantiles[:, is_better] = shares[:, None]
 
 
-def _try_profile(history: Floats32, steps: Ints, season: int, cycles: int, horizon: int) -> tuple[Floats32, Floats32]:
+def _try_profile(
+    history: Floats32, steps: Ints, season: int, cycles: int, horizon: int, tested: int
+) -> tuple[Floats32, Floats32]:
     """The forecasts of one profile's rules and their mean absolute errors, each [rules, rows, horizon]."""
-    leads, interpolation = _tested_leads(horizon)
+    leads, interpolation = _tested_leads(horizon, tested)
     residuals, profile = _without_profile(history, season, cycles, horizon)
-    tested = min(_TESTED_STEPS, residuals.shape[1])
+    stride, tested = tested // (2 * _TESTED_STEPS) | 1, min(tested, residuals.shape[1])
     distances = _trailing_means(residuals, tested + leads[-1], with_zero=season > 0)
 
-    misses = np.abs(np.stack([residuals[:, -tested:] - distances[..., -tested - lead : -lead] for lead in leads], 2))
+    sample = residuals[:, -tested::stride]
+    misses = np.abs(np.stack([sample - distances[..., -tested - lead : -lead : stride] for lead in leads], 2))
     counts = np.minimum(steps[:, None] - season - leads, tested)
     if counts.min() < tested:
-        misses *= np.arange(tested, 0, -1) <= counts[..., None]
-    errors = misses @ np.ones(tested, np.float32) / np.maximum(counts, 1).astype(np.float32)
+        misses *= np.arange(tested, 0, -stride) <= counts[..., None]
+    errors = misses @ np.ones(sample.shape[1], np.float32) / np.maximum(counts / stride, 1).astype(np.float32)
     # Where the history is too short to test a lead, errors grow as a random walk's do.
     errors = np.where(counts > leads // 2, errors, errors[..., :1] * np.sqrt(leads, dtype=np.float32))
     errors = np.maximum.accumulate(errors, axis=2) @ interpolation
@@ -128,9 +140,10 @@ def _trailing_means(values: Floats32, length: int, with_zero: bool) -> Floats32:
 
 
 @lru_cache(maxsize=64)
-def _tested_leads(horizon: int) -> tuple[Ints, Floats32]:
+def _tested_leads(horizon: int, tested: int) -> tuple[Ints, Floats32]:
     """The leads, and the [leads, horizon] weights that carry their errors to every step ahead."""
     leads, ahead = np.array(_TESTED_LEADS[: np.searchsorted(_TESTED_LEADS, horizon) + 1]), np.arange(1, horizon + 1)
+    leads = leads[leads < tested]
     weights = [np.interp(np.sqrt(ahead), np.sqrt(leads), row) for row in np.eye(len(leads))]
     return leads, (weights * np.maximum(ahead / leads[-1], 1) ** 0.25).astype(np.float32)
 

@@ -9,9 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from rollcast_core.errors import RollcastError
+from rollcast_core.forecast.long_view import apply_long_view, long_view_spec
 from rollcast_core.forecast.notes import closed_note, feature_notes, history_notes
 from rollcast_core.forecast.prediction import predict, too_little_history
 from rollcast_core.forecast.results import Forecasts, Leads, Method, without_noise
+from rollcast_core.history.recall import needs_history, recall
 from rollcast_core.preprocess.frames import Frames, leading_columns
 from rollcast_core.preprocess.grid import Grid
 from rollcast_core.preprocess.kinds import detect_kind, own_step
@@ -28,6 +30,10 @@ class NotForecastableError(RollcastError):
     """This series cannot be forecast yet."""
 
 
+class HistoryNeededError(NotForecastableError):
+    """The series' buffer is not enough, and its histories have not been fetched."""
+
+
 class ForecastGroup(NamedTuple):
     """Some of a batch's rows, and what became of them. Each row is in one group, and mostly all are in the same."""
 
@@ -42,6 +48,8 @@ class ModelForecaster:
     """None where the baseline stands in for a model."""
     horizon: int | None = None
     """The steps to answer, where they are fewer than the model's."""
+    note: str | None = None
+    """On every forecast."""
 
     @property
     def leads(self) -> Leads:
@@ -51,10 +59,16 @@ class ModelForecaster:
         spec = self.spec
         usable = Grid(spec.step, spec.zone).have_readings(leading_columns(batch, spec))
         groups = [ForecastGroup([row], self._nothing_to_read()) for row, can in enumerate(usable) if not can]
+        reach = spec if self.network else long_view_spec(spec) or spec
+        if unfetched := [
+            row for row, one in enumerate(batch) if one.histories is None and usable[row] and needs_history(one, reach)
+        ]:
+            groups.append(ForecastGroup(unfetched, HistoryNeededError()))
+            for row in unfetched:
+                usable[row] = False
         if rows := list(compress(range(len(batch)), usable)):
             ready = list(compress(batch, usable))
-            run = self._classify if spec.classes else self._forecast
-            forecasts, exceptions = run(ready, Frames.from_series(ready, spec))
+            forecasts, exceptions = self._classify(ready) if spec.classes else self._forecast(ready)
             if exceptions:
                 groups += [ForecastGroup([rows[at]], result) for at, result in exceptions.items()]
                 others = [at for at in range(len(rows)) if at not in exceptions]
@@ -63,39 +77,47 @@ class ModelForecaster:
                 groups.append(ForecastGroup(rows, forecasts))
         return groups
 
-    def _forecast(self, batch: Sequence[Series], frames: Frames) -> tuple[Forecasts, Mapping[int, Forecasts]]:
+    def _forecast(self, stored: Sequence[Series]) -> tuple[Forecasts, Mapping[int, Forecasts | NotForecastableError]]:
         """With what takes the place of some rows."""
         spec = self.spec
+        batch = [recall(series, spec) for series in stored]
+        frames = Frames.from_series(batch, spec)
         quantiles, windows, objections = predict(frames, spec, self.network)
         methods: list[Method] = ["model" if self.network else "baseline"] * len(batch)
         for row in objections:
             methods[row] = "baseline"
         kinds, steps, readings = windows.kinds[:: len(spec.targets)], windows.steps[:, 0], windows.readings[:, 0]
         sparse = (1.5 * readings <= np.maximum(steps, 2)).nonzero()[0].tolist()
-        slower = {row: own for row in sparse if (own := self._at_own_step(batch[row]))}
+        slower = {row: own for row in sparse if (own := self._at_own_step(stored[row]))}
         gappy = (readings < _FULLEST_WITH_CLOSED_HOURS * spec.context).nonzero()[0].tolist()
         closed = {
             row: leads
             for row in gappy
             if kinds[row] == "level" and (leads := self._closed_leads(batch[row], frames.origins[row]))
         }
-        notes = chain(
-            objections.items(),
-            history_notes(batch, frames, windows, spec),
-            ((row, closed_note(len(leads))) for row, leads in closed.items()),
-            feature_notes(batch, frames, spec),
-        )
         forecasts = Forecasts(
             self.leads,
             frames.origins,
             windows.imputed.sum(axis=1),
             methods,
             kinds,
-            _by_row(len(batch), notes),
-            without_noise(quantiles[..., : self.leads.last + 1 - spec.first_lead]),
+            [],
+            quantiles[..., : self.leads.last + 1 - spec.first_lead],
             frames.targets,
             closed=closed,
+            zone=spec.zone,
         )
+        if not self.network:
+            apply_long_view(forecasts, stored, spec)
+        forecasts.quantiles = without_noise(forecasts.quantiles)
+        notes = chain(
+            ((row, self.note) for row in range(len(batch))) if self.note else (),
+            objections.items(),
+            history_notes(batch, frames, windows, spec),
+            ((row, closed_note(len(leads))) for row, leads in forecasts.closed.items()),
+            feature_notes(batch, frames, spec),
+        )
+        forecasts.notes = _by_row(len(batch), notes)
         return forecasts, slower
 
     def _closed_leads(self, series: Series, origin: int) -> tuple[int, ...]:
@@ -109,10 +131,10 @@ class ModelForecaster:
         )
         return tuple(usually_closed(times, ahead, spec.step, spec.zone).nonzero()[0].tolist())
 
-    def _classify(
-        self, batch: Sequence[Series], frames: Frames
-    ) -> tuple[Forecasts, Mapping[int, NotForecastableError]]:
+    def _classify(self, stored: Sequence[Series]) -> tuple[Forecasts, Mapping[int, NotForecastableError]]:
         spec = self.spec
+        batch = [recall(series, spec) for series in stored]
+        frames = Frames.from_series(batch, spec)
         assert self.network, "no baseline stands in for a classifier"
         probabilities = self.network(Windows(frames, spec).inputs)
         has_reading = ~np.isnan(frames.covariates[..., : spec.context]).all(axis=1)
@@ -127,6 +149,7 @@ class ModelForecaster:
             np.empty((len(batch), 0, len(LEVELS), 1)),
             frames.targets,
             [(spec.classes[row.argmax()], float(row.max())) for row in probabilities],
+            zone=spec.zone,
         )
         short = np.flatnonzero(readings < spec.min_history).tolist()
         return forecasts, {row: NotForecastableError(too_little_history(spec, readings[row])) for row in short}
@@ -135,14 +158,14 @@ class ModelForecaster:
         wanted = "a value" if self.spec.targets else f"the features {', '.join(self.spec.feature_names)}"
         return NotForecastableError(f"the series has nothing to forecast from yet: send {wanted}")
 
-    def _at_own_step(self, series: Series) -> Forecasts | None:
+    def _at_own_step(self, series: Series) -> Forecasts | HistoryNeededError | None:
         """The baseline's forecast of a series whose points come more slowly than this model's steps."""
         spec = self.spec
         if not (own := slower_spec(series, spec.replacing(horizon=self.leads.last))):
             return None
         [(_, forecast)] = ModelForecaster(own, None).forecast([series])
         if not isinstance(forecast, Forecasts):
-            return None
+            return forecast if isinstance(forecast, HistoryNeededError) else None
         note = f"points arrive every {own.step}, too slowly for steps of {spec.step}: forecast at {own.step}"
         forecast.notes = [(note, *forecast.notes[0])]
         return forecast

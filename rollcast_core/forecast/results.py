@@ -48,6 +48,7 @@ class Forecasts:
     """A classifier's classes, with their probabilities."""
     closed: dict[int, tuple[int, ...]] = field(default_factory=dict)
     """By row, the places among the leads that get no row in a table, as the series never has a reading then."""
+    zone: str = "UTC"
 
     def __len__(self) -> int:
         return len(self.origins)
@@ -69,6 +70,7 @@ class Forecasts:
             self.histories[rows],
             self.labels and [self.labels[row] for row in rows],
             {at: self.closed[row] for at, row in enumerate(rows) if row in self.closed},
+            self.zone,
         )
 
 

@@ -50,6 +50,18 @@ class Period:
         """Returns the positions of those rows among the leads, without the ones at which the series is `closed`."""
         return sorted(set(range(len(timestamps))[self._span(leads, timestamps)]).difference(closed))
 
+    def horizon_beyond(self, leads: Leads, as_of: int) -> str | None:
+        """The horizon that these rows take, if that is more than the leads reach."""
+        step = leads.step
+        if self.horizon is not None:
+            return self.horizon if step.steps_in(self.horizon) > leads.last else None
+        last = self.start if self.end is None else self.end
+        if last is None or last < as_of + (leads.last + 1) * step.duration:
+            return None
+        # With some to spare, since months differ in length and a coarser step starts earlier.
+        steps = (last - as_of) // step.duration + 1
+        return str(steps + steps // 100)
+
     def _span(self, leads: Leads, timestamps: Timeline) -> slice:
         if self.horizon is not None:
             steps = leads.step.steps_in(self.horizon)

@@ -35,6 +35,7 @@ class Metrics:
         self.batch_size = cache(histogram("batch_size", "Series in a batch", _BATCH_SIZES, "source").labels)
         self.forecasts = cache(counter("forecasts", "Forecasts computed", "model", "method").labels)
         self.accepted = counter("points_accepted", "Observations stored")
+        self.too_old = counter("points_too_old", "Observations that the history could not take")
         self.rejected = cache(counter("points_rejected", "Observations refused", "reason").labels)
         for reason in REJECTION_REASONS:
             self.rejected(reason)
@@ -51,7 +52,7 @@ class Metrics:
         scores = (  # in the order of `ScoreUpdate.added`
             counter("scored_steps", "Forecast steps scored against actuals", "model"),
             counter("in_band_steps", "Scored steps whose actual lay from p10 to p90", "model"),
-            counter("absolute_error", "Absolute error of the scored steps", "model"),
+            counter("absolute_error", "Error of the scored steps, each in its series' usual change", "model"),
             counter("naive_absolute_error", "The same for seasonal naive", "model"),
             counter("anomalies", "Points far outside their band", "model"),
         )

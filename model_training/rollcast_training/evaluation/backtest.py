@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 
 from rollcast_core.arrays import Floats, Ints
+from rollcast_core.forecast.long_view import long_view_spec
 from rollcast_core.forecast.prediction import predict
 from rollcast_core.preprocess.frames import Frames
 from rollcast_core.preprocess.gaps import fill_gaps
@@ -14,6 +15,7 @@ from rollcast_core.spec import MEDIAN, ModelSpec
 from rollcast_core.table import Series
 from rollcast_core.time.clock import to_wall
 from rollcast_training.data.splits import Part
+from rollcast_training.evaluation.replay import replayed_baseline
 
 _BATCH_SIZE = 128
 
@@ -48,6 +50,11 @@ class Backtest:
                     cells[rng.random(cells.shape) < hidden_share] = np.nan
             batches.append((future, predict_frames(frames, spec, network), naive, last))
         backtest = cls(part, *map(np.concatenate, zip(*batches, strict=True)))
+        if network is None and not hidden_share and long_view_spec(spec):
+            for number in np.unique(backtest.series).tolist():
+                rows = np.flatnonzero(backtest.series == number)
+                series, origins = part.panel.sources[number], part.panel.axis[part.origins[rows]]
+                backtest.output[rows] = replayed_baseline(series, spec, origins, backtest.output[rows])
         for number, (series, own) in part.panel.slower.items():
             rows = np.flatnonzero(backtest.series == number)
             for some in np.array_split(rows, len(rows) // _BATCH_SIZE + 1) if len(rows) else ():

@@ -16,8 +16,9 @@ from rollcast_core.bundle.loading import open_bundle
 from rollcast_core.errors import RollcastError
 from rollcast_core.forecast.forecaster import ModelForecaster
 from rollcast_core.forecast.results import Forecasts, timeline
+from rollcast_core.forecast.stored import as_stored
 from rollcast_core.forecast.table import table_columns
-from rollcast_core.spec import ModelSpec
+from rollcast_core.spec import DEFAULT_BUFFER, ModelSpec
 from rollcast_core.table import Series
 from rollcast_core.time.steps import Step
 
@@ -44,7 +45,9 @@ def run(args: Namespace) -> None:
     options = parsed.options
     forecaster = forecaster_for(parsed, bundle, args.horizon)
 
-    names, series = list(parsed.table.series), list(parsed.table.series.values())
+    names, spec = list(parsed.table.series), forecaster.spec
+    capacity = max(spec.buffer_points if bundle else 0, DEFAULT_BUFFER)
+    series = [as_stored(one, spec, capacity) for one in parsed.table.series.values()]
     batches = _forecast_all(forecaster, names, series)
     table = _long_table(batches, names, forecaster.spec)
     if not (options.id_columns or options.wide):

@@ -16,7 +16,7 @@ from tqdm import tqdm
 
 from rollcast.cli.file_input import file_options, load, load_for
 from rollcast.client import Client
-from rollcast.pushing import count_observations, to_observations, within_buffer
+from rollcast.pushing import count_observations, to_observations, within_memory
 from rollcast.readers.formats import read_cells
 from rollcast.readers.names import folded
 from rollcast.readers.roles import UnclearTargetError, with_target
@@ -42,15 +42,17 @@ def run(args: Namespace) -> None:
             raise RollcastError(f"--series-id names one series, and the file has {len(table.series):,}: leave it out")
         spellings = {folded(name): name for model in reversed(models) for name in chain(*model["inputs"].values())}
         kept = {
-            args.series_id or name: within_buffer(_respelt(series, spellings), service["buffer"])
+            args.series_id or name: within_memory(_respelt(series, spellings), service["buffer"])
             for name, series in table.series.items()
         }
         texts = {code: text for column in table.categories.values() for code, text in column.items()}
         observations = chain.from_iterable(to_observations(name, series, texts) for name, series in kept.items())
-        with tqdm(desc="pushing", total=sum(map(count_observations, kept.values())), unit="point") as progress:
-            sent = client.push_many(observations, progress=progress.update)
+        total = sum(map(count_observations, kept.values()))
+        with tqdm(desc="pushing", total=total, unit="point") as progress:
+            stored = client.push_many(observations, progress=progress.update)
     where = repr(next(iter(kept))) if len(kept) == 1 else f"{len(kept):,} series"
-    print(f"Pushed {sent:,} points to {where} (the service keeps the newest {service['buffer']:,} of a series)")
+    too_old = f" ({total - stored:,} more were too old for the history to take)" if stored < total else ""
+    print(f"Pushed {stored:,} points to {where}{too_old}")
 
 
 @contextmanager

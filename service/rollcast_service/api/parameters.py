@@ -80,9 +80,9 @@ class ForecastQuery(Query):
 
     def period(self, zone: str) -> Period:
         """The rows that are wanted. `zone` is that of a time with no offset."""
-        # An offset's plus sign, left unescaped in a URL, arrives as a space.
-        start, end = (
-            parse_timestamp(text[:11] + text[11:].replace(" ", "+"), zone) if text else None
-            for text in (self.start, self.end)
-        )
-        return Period(self.horizon, start, end)
+        return Period(self.horizon, parse_time(self.start, zone), parse_time(self.end, zone))
+
+
+def parse_time(text: str | None, zone: str) -> int | None:
+    # An offset's plus sign, left unescaped in a URL, arrives as a space.
+    return parse_timestamp(text[:11] + text[11:].replace(" ", "+"), zone) if text else None

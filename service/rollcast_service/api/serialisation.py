@@ -11,6 +11,7 @@ from pydantic_core import from_json
 
 from rollcast_core.errors import RollcastError
 from rollcast_core.forecast.results import Timeline, timeline
+from rollcast_core.forecast.table import Period
 from rollcast_core.time import clock
 from rollcast_core.wire import MAX_JSON_CONTAINERS
 from rollcast_service.api.parameters import ForecastQuery
@@ -35,16 +36,17 @@ def read_json(body: bytes, headers: dict[bytes, bytes]) -> Any:
         raise RollcastError(f"the body is not valid JSON: {error}") from None
 
 
-def forecast_json(series_id: str, forecast: EncodedForecast, query: ForecastQuery, zone: str) -> bytes:
-    """A `ForecastReply`. `zone` is the service's."""
+def forecast_json(series_id: str, forecast: EncodedForecast, query: ForecastQuery) -> bytes:
+    """A `ForecastReply`."""
     model, lines = forecast.model, forecast.lines.split(b"\n")
-    start = _reply_start(model.name, model.version, model.zone, lines[0])
+    start = _reply_start(model.name, model.version, lines[0])
     table = lines[1 + model.target_index(query.target) if query.target else 1]
     fields = start.json_when_past if start.forecast_end < clock.now() else start.json
     reply = b'{"series_id":%b,%b,%b}' % (orjson.dumps(series_id), fields, table[1:])
     if not query.has_period and not start.header.closed:
         return reply
-    rows = query.period(model.options.timezone or zone).rows(start.header.leads, start.timestamps, start.header.closed)
+    period = Period() if forecast.has_asked_horizon and query.horizon else query.period(start.header.zone)
+    rows = period.rows(start.header.leads, start.timestamps, start.header.closed)
     whole = orjson.loads(reply)
     columns = {name: [column[row] for row in rows] for name, column in whole["forecast"].items()}
     return orjson.dumps(whole | {"forecast": columns})
@@ -60,12 +62,12 @@ class _ReplyStart(NamedTuple):
 
 
 @lru_cache(maxsize=1024)
-def _reply_start(model: str, version: str, zone: str, header_line: bytes) -> _ReplyStart:
+def _reply_start(model: str, version: str, header_line: bytes) -> _ReplyStart:
     """Series of a fleet mostly share one."""
     header = read_header(header_line)
-    step, times = header.leads.step, timeline(header.leads, zone, header.origin)
+    step, times = header.leads.step, timeline(header.leads, header.zone, header.origin)
     reply = {"model": model, "model_version": version, "method": header.method, "kind": header.kind}
-    timing = {"as_of": times[0], "step": step.iso, "timezone": zone, "imputed": header.imputed}
+    timing = {"as_of": times[0], "step": step.iso, "timezone": header.zone, "imputed": header.imputed}
 
     def with_notes(notes: Sequence[str]) -> bytes:
         return to_json(reply | timing | {"notes": notes, "forecast": {"timestamp": times[1:]}})[1:-2]

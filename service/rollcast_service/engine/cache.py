@@ -1,14 +1,11 @@
-"""The forecast cache, which lives in the store. An entry holds a series' forecast and its scorecard:
+"""The forecast cache, which lives in the store, and the saving of scores along with it.
 
-    the series' revision, the model's tag | the layout, the scorecard's size | the scorecard | the encoded forecast
-
-An entry is current while its first two parts are. After a restart of the store, its forecast may be missing.
+An entry is the series' revision, the model's tag and the encoded forecast. It is current while the first two are.
 """
 
-import struct
 from collections import defaultdict
 from collections.abc import Sequence
-from itertools import chain, repeat
+from itertools import chain
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -19,15 +16,12 @@ from rollcast_core.forecast.results import Forecasts, Leads
 from rollcast_core.table import POINT
 from rollcast_core.time.steps import Step
 from rollcast_service.engine.encoding import EncodedForecast
-from rollcast_service.engine.scoring import Scorecards, ScoreUpdate
+from rollcast_service.engine.scoring import PackedScorecard, Scorecards, ScoreUpdate
 from rollcast_service.engine.served_model import ServedModel
 from rollcast_service.errors import unknown_series
 from rollcast_service.metrics import Metrics
-from rollcast_service.stores.contract import CACHE_KEY_BYTES, REVISION_BYTES, VALUE, CacheUpdate, SeriesBatch, Store
+from rollcast_service.stores.contract import REVISION_BYTES, SCORECARD_ID_BYTES, VALUE, CacheUpdate, SeriesBatch, Store
 
-_LAYOUT = 1
-_SIZES = struct.Struct("<II")
-_SCORECARD_AT = CACHE_KEY_BYTES + _SIZES.size
 _NEWEST_BYTES = 5 * POINT.itemsize
 
 
@@ -37,16 +31,8 @@ def cached_result(
     """The entry's forecast, an error if there is no such series, or None if the model has to run."""
     if not revision:
         return unknown_series(series_id)
-    if not entry.startswith(revision[:REVISION_BYTES] + model.tag):
-        return None
-    layout, scorecard_size = _SIZES.unpack_from(entry, CACHE_KEY_BYTES)
-    lines = entry[_SCORECARD_AT + scorecard_size :]
-    return EncodedForecast(model, lines) if lines and layout == _LAYOUT else None
-
-
-def scorecard_in(entry: bytes) -> bytes:
-    layout, size = _SIZES.unpack_from(entry, CACHE_KEY_BYTES) if entry else (0, 0)
-    return entry[_SCORECARD_AT : _SCORECARD_AT + size] if layout == _LAYOUT else b""
+    key = revision[:REVISION_BYTES] + model.tag
+    return EncodedForecast(model, entry[len(key) :]) if entry.startswith(key) else None
 
 
 class NewForecasts(NamedTuple):
@@ -56,14 +42,14 @@ class NewForecasts(NamedTuple):
     forecasts: Forecasts
     ids: Sequence[str]
     revisions: Sequence[bytes]
-    old_entries: Sequence[bytes]
+    scorecards: Sequence[bytes]
     newest_points: Sequence[bytes]
     lines: Sequence[bytes]
 
     @classmethod
     def of(cls, model: ServedModel, batch: SeriesBatch, forecasts: Forecasts, lines: Sequence[bytes]) -> Self:
         newest = [points[-_NEWEST_BYTES:] for points in batch.columns[VALUE]]
-        return cls(model, forecasts, batch.ids, batch.revisions, batch.cache_entries, newest, lines)
+        return cls(model, forecasts, batch.ids, batch.revisions, batch.scorecards, newest, lines)
 
 
 class CacheWriter:
@@ -87,19 +73,21 @@ class CacheWriter:
     def _prepare(self, model: ServedModel, batches: list[NewForecasts]) -> tuple[list[CacheUpdate], Floats]:
         """The updates, and what each adds to the score metrics."""
         _, forecasts, *parts = zip(*batches, strict=True)
-        ids, revisions, old_entries, newest_points, lines = (list(chain.from_iterable(part)) for part in parts)
-        cards, unchanged = [b""] * len(ids), np.full(len(ids), np.nan)
+        ids, revisions, old_cards, newest_points, lines = (list(chain.from_iterable(part)) for part in parts)
+        cards, unchanged = [PackedScorecard(b"", 0)] * len(ids), np.full(len(ids), np.nan)
         scores = ScoreUpdate(np.zeros((len(ids), 5)), unchanged, unchanged)
         if self._scoring and model.targets:
             leads = forecasts[0].leads
-            scorecards = Scorecards(list(map(scorecard_in, old_entries)), leads)
+            scorecards = Scorecards(old_cards, leads)
             scores = scorecards.update(forecasts, _is_filling_a_step(newest_points, leads.step))
             cards = scorecards.pack()
-        head, durable_bytes = model.tag + _SIZES.pack(_LAYOUT, len(cards[0])), _SCORECARD_AT + len(cards[0])
-        parts_by_row = zip(revisions, cards, lines, strict=True)
-        entries = [revision[:REVISION_BYTES] + head + card + text for revision, card, text in parts_by_row]
-        replaced, ranks = [old[:CACHE_KEY_BYTES] for old in old_entries], (scores.worst, scores.anomalous)
-        updates = map(CacheUpdate, ids, entries, repeat(durable_bytes), replaced, *(rank.tolist() for rank in ranks))
+        entries = [
+            revision[:REVISION_BYTES] + model.tag + text for revision, text in zip(revisions, lines, strict=True)
+        ]
+        replaced, ranks = [old[:SCORECARD_ID_BYTES] for old in old_cards], (scores.worst, scores.anomalous)
+        updates = map(
+            CacheUpdate, ids, entries, *zip(*cards, strict=True), replaced, *(rank.tolist() for rank in ranks)
+        )
         return list(updates), scores.added
 
 

@@ -1,16 +1,18 @@
 """One series' forecast as the service passes it on and caches it: already JSON, so that it is encoded only once."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import repeat
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
 import orjson
 from numpy.typing import NDArray
 
 from rollcast_core.errors import RollcastError
 from rollcast_core.file_options import SeriesKind
-from rollcast_core.forecast.results import Forecasts, Leads, Method
-from rollcast_core.forecast.table import table_columns
+from rollcast_core.forecast.results import Forecasts, Leads, Method, timeline
+from rollcast_core.forecast.table import Period, table_columns
 from rollcast_core.time.steps import Step
 from rollcast_service.engine.served_model import ServedModel
 
@@ -20,10 +22,22 @@ class EncodedForecast:
     model: ServedModel
     lines: bytes
     """JSON: a header, and for each target a table without its timestamps."""
+    has_asked_horizon: bool = False
+    """Whether it was computed for a request's own horizon, perhaps at a coarser step."""
 
     @property
     def header(self) -> "ForecastHeader":
         return read_header(self.lines.partition(b"\n")[0])
+
+    def horizon_for(self, period_in: Callable[[str], Period]) -> str | None:
+        """The longer horizon that a period takes, if the model can give one. `period_in` takes the series' zone."""
+        if not self.model.has_open_horizon:
+            return None
+        leads, zone, origin, *_ = self.header
+        try:
+            return period_in(zone).horizon_beyond(leads, timeline(leads, zone, origin).view(np.int64).item(0))
+        except RollcastError:  # such as no whole number of steps, which the reply will say
+            return None
 
     @property
     def first_table(self) -> Any:
@@ -36,6 +50,7 @@ ForecastResults: TypeAlias = dict[str, EncodedForecast | RollcastError]
 
 class ForecastHeader(NamedTuple):
     leads: Leads
+    zone: str
     origin: int
     imputed: int
     method: Method
@@ -51,7 +66,7 @@ def encode_forecasts(forecasts: Forecasts, levels: tuple[float, ...]) -> list[by
     closed = map(forecasts.closed.get, range(len(forecasts)), repeat(()))
     counts = forecasts.origins.tolist(), forecasts.imputed.tolist()
     fields = *counts, forecasts.methods, forecasts.kinds, forecasts.notes, closed
-    headers = map(orjson.dumps, zip([leads] * len(forecasts), *fields, strict=True))
+    headers = map(orjson.dumps, zip([leads] * len(forecasts), [forecasts.zone] * len(forecasts), *fields, strict=True))
     targets = range(forecasts.quantiles.shape[1] or 1)
     tables = (_tables(table_columns(forecasts, target, levels)) for target in targets)
     return list(map(b"\n".join, zip(headers, *tables, strict=True)))

@@ -30,9 +30,16 @@ _NO_ROUTE = f"no model's route matches this series' id: add one to {ROUTES_FILE}
 class ModelSet:
     """The models in service at one moment. A change on disk makes a new set."""
 
-    def __init__(self, bundles: Mapping[str, Bundle], routes: Mapping[str, Route] | None, settings: Settings) -> None:
+    def __init__(
+        self,
+        bundles: Mapping[str, Bundle],
+        routes: Mapping[str, Route] | None,
+        settings: Settings,
+        last_zone: str | None,
+    ) -> None:
+        """Where the models' zones differ, the service stays in its `last_zone`."""
         zones = {bundle.manifest.spec.zone for bundle in bundles.values() if not bundle.manifest.spec.any_step}
-        self.zone = settings.timezone or (zones.pop() if len(zones) == 1 else "UTC")
+        self.zone = settings.timezone or ((last_zone or "UTC") if len(zones) > 1 else min(zones, default="UTC"))
         self._bundles, self._settings = bundles, settings
         self.by_name = {name: ServedModel(bundle, settings, self.zone) for name, bundle in bundles.items()}
         self.by_name.setdefault(BASELINE, ServedModel(None, settings, self.zone))
@@ -43,7 +50,6 @@ class ModelSet:
         ]
         self._only = self._serving(routes.get("*", Route())) if routes.keys() <= {"*"} else None
         self._unrouted = ServedModel(None, settings, self.zone, note=_NO_ROUTE if bundles else None)
-        self.has_route_zones = any(route.options.timezone for route in routes.values())
         for model in self._served.values():
             model.warm_up()
 
@@ -71,9 +77,9 @@ class ModelSet:
     def route(self, series_id: str) -> ServedModel:
         return self._only or next((model for match, model in self._matchers if match(series_id)), self._unrouted)
 
-    def zone_of(self, series_id: str) -> str:
-        """That of the series' timestamps which have no offset."""
-        return self.route(series_id).options.timezone or self.zone
+    def zone_of(self, series_id: str, own_zone: str | None) -> str:
+        """That of the series' timestamps which have no offset. `own_zone` is the service's when it was created."""
+        return self.route(series_id).options.timezone or self._settings.timezone or own_zone or self.zone
 
     def by_route(self, series_ids: Collection[str]) -> dict[ServedModel, list[str]]:
         if self._only and series_ids:
@@ -94,12 +100,12 @@ class ModelSet:
 
 
 class Registry:
-    def __init__(self, settings: Settings, routes_note: Path | None = None) -> None:
+    def __init__(self, settings: Settings, routes_note: Path | None = None, last_zone: str | None = None) -> None:
         """Raises if anything on disk cannot be served. Later, `refresh` keeps what works in its place.
 
         Workers note their routes in `routes_note`, so that one which starts later can serve what the others do.
         """
-        self._settings, self._routes_note = settings, routes_note
+        self._settings, self._routes_note, self._last_zone = settings, routes_note, last_zone
         self._is_one_bundle = bool(settings.path and (settings.path / MANIFEST_FILE).exists())
         self._bundles: dict[str, Bundle] = {}
         self._routes: dict[str, Route] | None = None
@@ -134,14 +140,14 @@ class Registry:
             names = {pattern: route.model for pattern, route in models.routes.items()}
             log.warning("the routes are now %s (%s sets them)", names, ROUTES_FILE)
         if models and models.zone != self.models.zone:
-            log.warning("timestamps with no offset are now read in %s (--timezone sets the zone)", models.zone)
+            log.warning("new series are now in the zone %s (--timezone sets it)", models.zone)
         return models
 
     def _build(self) -> ModelSet:
-        models = ModelSet(self._bundles, self._routes, self._settings)
+        models = ModelSet(self._bundles, self._routes, self._settings, self._last_zone)
         if self._routes_note:
             write_atomically(self._routes_note, _ROUTES.dump_json(models.routes))
-        self._built_from = self._on_disk()
+        self._built_from, self._last_zone = self._on_disk(), models.zone
         return models
 
     def _on_disk(self) -> object:

@@ -4,11 +4,12 @@ import asyncio
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
 
-from rollcast_core.forecast.forecaster import ForecastGroup
+from rollcast_core.forecast.forecaster import ForecastGroup, HistoryNeededError
 from rollcast_core.forecast.results import Forecasts
 from rollcast_core.forecast.table import BAND
 from rollcast_core.table import POINT, Series
@@ -20,6 +21,8 @@ from rollcast_service.stores.contract import VALUE, SeriesBatch, Store
 
 # Handing a batch to a thread costs more than a quick one takes, so only slower ones leave the event loop.
 _INLINE_SECONDS = 0.008
+_LONG_SECONDS = 0.003
+"""About what a history or a long horizon adds to a series."""
 
 
 class ForecastOptions(NamedTuple):
@@ -27,10 +30,11 @@ class ForecastOptions(NamedTuple):
 
     model: ServedModel | None = None
     levels: tuple[float, ...] = BAND
+    horizon: str | None = None
 
     @property
     def may_be_cached(self) -> bool:
-        return self.levels == BAND
+        return self.levels == BAND and not self.horizon
 
 
 DEFAULT_OPTIONS = ForecastOptions()
@@ -62,24 +66,47 @@ class Runner:
             return results, []
         self._metrics.batch_size(source).observe(len(due.ids))
         new_forecasts = []
-        for rows, forecasts in await self._forecast(_to_series(due), model):
+        for rows, forecasts in await self._forecast_with_histories(due, model, options.horizon):
             some = due if len(rows) == len(due.ids) else due.take(rows)
             if isinstance(forecasts, Forecasts):
                 lines = encode_forecasts(forecasts, options.levels)
-                results.update(zip(some.ids, map(EncodedForecast, [model] * len(rows), lines), strict=True))
+                encoded = map(EncodedForecast, repeat(model), lines, repeat(bool(options.horizon)))
+                results.update(zip(some.ids, encoded, strict=True))
                 new_forecasts.append(NewForecasts.of(model, some, forecasts, lines))
             else:
                 results.update(dict.fromkeys(some.ids, forecasts))
         return results, new_forecasts
 
-    async def _forecast(self, batch: list[Series], model: ServedModel) -> list[ForecastGroup]:
-        if model.device == "cpu" and model.cpu_seconds_per_series * len(batch) < _INLINE_SECONDS:
-            return self._forecast_and_measure(batch, model)
-        return await asyncio.wrap_future(self._threads.submit(self._forecast_and_measure, batch, model))
+    async def _forecast_with_histories(
+        self, stored: SeriesBatch, model: ServedModel, horizon: str | None
+    ) -> list[ForecastGroup]:
+        """Histories are fetched only for the series whose buffers turn out to be too short."""
+        batch, groups, rows = _to_series(stored, model), list[ForecastGroup](), list[int]()
+        for group in await self._forecast(batch, model, horizon):
+            if isinstance(group.result, HistoryNeededError):
+                rows += group.rows
+            else:
+                groups.append(group)
+        if not rows:
+            return groups
+        with self._metrics.stage("store").time():
+            fetched = await self._store.read_each({stored.ids[row]: model.columns for row in rows}, with_history=True)
+        for row, one in zip(rows, fetched, strict=True):
+            batch[row].histories = one.histories if one else {}
+        again = await self._forecast([batch[row] for row in rows], model, horizon)
+        return groups + [ForecastGroup([rows[at] for at in some], result) for some, result in again]
 
-    def _forecast_and_measure(self, batch: list[Series], model: ServedModel) -> list[ForecastGroup]:
+    async def _forecast(self, batch: list[Series], model: ServedModel, horizon: str | None) -> list[ForecastGroup]:
+        seconds = sum(_LONG_SECONDS for series in batch if horizon or series.histories)
+        if model.device == "cpu" and seconds + model.cpu_seconds_per_series * len(batch) < _INLINE_SECONDS:
+            return self._forecast_and_measure(batch, model, horizon)
+        return await asyncio.wrap_future(self._threads.submit(self._forecast_and_measure, batch, model, horizon))
+
+    def _forecast_and_measure(
+        self, batch: list[Series], model: ServedModel, horizon: str | None
+    ) -> list[ForecastGroup]:
         started = time.perf_counter()
-        groups, metrics = model.forecast(batch), self._metrics
+        groups, metrics = model.forecast(batch, horizon), self._metrics
         metrics.stage("inference").observe(model.latest.inference_seconds)
         metrics.stage("preparation").observe(time.perf_counter() - started - model.latest.inference_seconds)
         for method in ("model", "baseline"):
@@ -88,8 +115,10 @@ class Runner:
         return groups
 
 
-def _to_series(stored: SeriesBatch) -> list[Series]:
-    batch = [Series(np.frombuffer(points, POINT)) for points in stored.columns[VALUE]]
+def _to_series(stored: SeriesBatch, model: ServedModel) -> list[Series]:
+    zones = {zone: model.zone_for(zone) for zone in set(stored.zones)}
+    rows = zip(stored.columns[VALUE], stored.zones, strict=True)
+    batch = [Series(np.frombuffer(points, POINT), {}, None, zones[zone]) for points, zone in rows]
     for row, catalog in enumerate(stored.catalogs):
         if catalog:
             held = ((name, stored.columns[name][row] if name in stored.columns else b"") for name in catalog)

@@ -4,12 +4,13 @@ import asyncio
 import contextlib
 import logging
 from collections import defaultdict
-from collections.abc import Awaitable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import NamedTuple, TypeAlias
 
+from rollcast_core.forecast.table import Period
 from rollcast_service.engine.batch_queue import BatchQueue
 from rollcast_service.engine.cache import CacheWriter, NewForecasts, cached_result
-from rollcast_service.engine.encoding import ForecastResults
+from rollcast_service.engine.encoding import EncodedForecast, ForecastResults
 from rollcast_service.engine.registry import Registry
 from rollcast_service.engine.runner import DEFAULT_OPTIONS, ForecastOptions, Runner
 from rollcast_service.engine.served_model import ServedModel
@@ -87,6 +88,24 @@ class Scheduler:
             series_ids = [series_id for series_id in series_ids if series_id not in cached]
         computed = await self._runs.submit(_Request(series_ids, options), len(series_ids))
         return computed | cached if cached else computed
+
+    async def extend(
+        self,
+        series_ids: Sequence[str],
+        results: ForecastResults,
+        options: ForecastOptions,
+        period_in: Callable[[str], Period],
+    ) -> ForecastResults:
+        """Makes each forecast again that ends before the period does, where its model can."""
+        by_horizon: defaultdict[str, list[str]] = defaultdict(list)
+        for series_id in series_ids:
+            result = results[series_id]
+            if isinstance(result, EncodedForecast) and (horizon := result.horizon_for(period_in)):
+                by_horizon[horizon].append(series_id)
+        for horizon, ids in by_horizon.items():
+            longer = await self.forecast(ids, options._replace(horizon=horizon))
+            results = results | {series_id: longer[series_id] for series_id in ids}
+        return results
 
     def forecast_many(
         self, series_ids: Sequence[str], options: ForecastOptions = DEFAULT_OPTIONS, just_written: bool = False

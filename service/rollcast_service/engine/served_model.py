@@ -19,7 +19,7 @@ from rollcast_core.forecast.forecaster import ForecastGroup, ModelForecaster, No
 from rollcast_core.forecast.results import Forecasts
 from rollcast_core.preprocess.windows import Inputs, Predictor
 from rollcast_core.series_options import SeriesOptions
-from rollcast_core.spec import DEFAULT_BUFFER, MAX_BUFFER, ModelSpec
+from rollcast_core.spec import DEFAULT_BUFFER, MAX_BUFFER, MAX_HORIZON, ModelSpec
 from rollcast_core.table import Series, make_points
 from rollcast_core.time.steps import Step
 from rollcast_service.engine.routing import BASELINE
@@ -46,6 +46,7 @@ class ServedModel:
     ) -> None:
         """`zone` is the service's, and `options` are a route's."""
         self.options = options
+        self._named_zone = options.timezone or settings.timezone
         self.bundle = bundle
         self._note = _TOO_SHORT if bundle and not bundle.precision else note
         """On every forecast."""
@@ -54,6 +55,7 @@ class ServedModel:
         self.device = bundle.device if bundle else "cpu"
         self.precision = bundle.precision if bundle else None
         self.cpu_seconds_per_series = 0.0
+        """For a usual forecast, from the buffer alone."""
         self.latest = threading.local()
         """Its `inference_seconds` are those of this thread's latest batch."""
 
@@ -73,12 +75,15 @@ class ServedModel:
             self.horizon = self._forecaster.at(self.step).spec.horizon if self.step else None
             self.kind, self.aggregate = options.kind, options.aggregate
 
-        self.usual_horizon = self.horizon or (int(text) if (text := options.horizon or "").isdecimal() else 24)
+        self.has_open_horizon = not bundle and not options.horizon
+        """Whether a request may ask for more steps than usual."""
+        asked = int(options.horizon) if options.horizon and options.horizon.isdecimal() else 24
+        self.usual_horizon = self.horizon or min(asked, MAX_HORIZON)
         """In steps. It is a guess where the number depends on each series' own step."""
         self.columns = (VALUE, *self.spec.feature_names) if self.spec else (VALUE,)
         self.targets = self.spec.targets if self.spec else ("value",)
         # The same bundle answers differently under other options, and so may another release.
-        identity = self.name, self.version, self.precision, self.zone, options.model_dump()
+        identity = self.name, self.version, self.precision, self.zone, self._named_zone, options.model_dump()
         self.tag = hashlib.blake2b(repr((*identity, note, version("rollcast"))).encode(), digest_size=8).digest()
 
     @property
@@ -100,6 +105,10 @@ class ServedModel:
         ahead = round(spec.horizon * spec.points_per_step) if any(spec.known_channels) else 0
         return min(max(spec.buffer_points, ahead), MAX_BUFFER)
 
+    def zone_for(self, own_zone: str | None) -> str:
+        """The zone of a series' calendar. It keeps its own, unless a trained model or the user names another."""
+        return self.zone if self.spec or self._named_zone else own_zone or self.zone
+
     def target_index(self, name: str) -> int:
         if name == "value":
             return 0
@@ -107,13 +116,15 @@ class ServedModel:
             raise RollcastError(f"model {self.name} has no target {name!r}: it has {list(self.targets)}")
         return self.targets.index(name)
 
-    def forecast(self, batch: Sequence[Series]) -> list[ForecastGroup]:
+    def forecast(self, batch: Sequence[Series], horizon: str | None = None) -> list[ForecastGroup]:
+        """`horizon` is for a model that `has_open_horizon`."""
         started, self.latest.inference_seconds = time.thread_time(), 0.0
-        groups = self._forecast_each_if_need_be(batch)
+        groups = self._forecast_each_if_need_be(batch, horizon)
         for _, result in groups:
             if self._note and isinstance(result, Forecasts):
                 result.notes = [(*notes, self._note) for notes in result.notes]
-        self.cpu_seconds_per_series = (time.thread_time() - started) / len(batch)
+        if not horizon and not any(series.histories for series in batch):
+            self.cpu_seconds_per_series = (time.thread_time() - started) / len(batch)
         return groups
 
     def warm_up(self) -> None:
@@ -134,12 +145,14 @@ class ServedModel:
         self.latest.inference_seconds += time.perf_counter() - started
         return output
 
-    def _forecast_each_if_need_be(self, batch: Sequence[Series]) -> list[ForecastGroup]:
+    def _forecast_each_if_need_be(self, batch: Sequence[Series], horizon: str | None) -> list[ForecastGroup]:
         try:
+            if isinstance(self._forecaster, AnyStepForecaster):
+                return self._forecaster.forecast(batch, horizon)
             return self._forecaster.forecast(batch)
         except Exception:
             if len(batch) > 1:  # one bad series must not fail its batch-mates
-                alone = (self._forecast_each_if_need_be([series])[0].result for series in batch)
+                alone = (self._forecast_each_if_need_be([series], horizon)[0].result for series in batch)
                 return [ForecastGroup([row], result) for row, result in enumerate(alone)]
             log.exception("model %s failed on a series", self.name)
             return [ForecastGroup([0], NotForecastableError(_FAILED))]

@@ -1,19 +1,25 @@
-"""The one merge rule: the last point to arrive wins, and a buffer keeps its newest points by timestamp."""
+"""Merges the points that a store cannot simply append into what it holds of their series."""
 
 import hashlib
-from bisect import bisect_left
-from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from rollcast_core.preprocess.strays import LIVE_WITHIN, MOST_STRAYS
-from rollcast_core.table import POINT, Points, category_code
-from rollcast_core.time import clock
+from rollcast_core.table import POINT, VALUE, category_code
+from rollcast_core.time.clock import LATEST
 from rollcast_core.wire import MAX_FEATURES
-from rollcast_service.stores.contract import VALUE, Edit, Replacement, StoredSeries, column_capacity, time_at
+from rollcast_service.ingest.column_merge import (
+    ColumnRules,
+    StoredColumn,
+    count_before,
+    merge_column,
+    unpacked,
+    values_held,
+    without_strays,
+)
+from rollcast_service.stores.contract import Edit, Replacement, StoredSeries, column_capacity, column_limit, time_at
 
 Column: TypeAlias = tuple[str, str]
 """A series id and a column name."""
@@ -68,31 +74,42 @@ def text_token(column: str, text: str) -> str:
 class Merger:
     capacity: int
     texts: dict[Column, set[str]]
-    rejections: ColumnRejections
-    """Added to as points are left out."""
+    rejections: ColumnRejections = field(default_factory=dict)
+    too_old: dict[Column, set[int]] = field(default_factory=dict)
+    """Both are added to as points are left out."""
 
     def merge(
-        self, series_id: str, stored: StoredSeries | None, sent: dict[str, bytes], limit_ahead: bool
+        self, series_id: str, stored: StoredSeries | None, sent: dict[str, bytes], zone: str, limit_ahead: bool
     ) -> Replacement:
-        """The columns that the points `sent` change. `stored` must hold those columns and the value."""
-        held, catalog = (stored.columns, dict(stored.catalog)) if stored else ({}, {})
+        """The columns that the points `sent` change. `stored` must hold those and the value, with their histories."""
+        held, histories, catalog = (stored.columns, stored.histories, dict(stored.catalog)) if stored else ({}, {}, {})
         edits: dict[str, Edit] = {}
-        values = held.get(VALUE, b"")
-        if VALUE in sent and (edit := _merged(values, sent[VALUE], VALUE, self.capacity)).points != values:
-            edits[VALUE], values = edit, edit.points
+
+        def merged(name: str, new: bytes, present: int) -> StoredColumn:
+            old = StoredColumn(held.get(name, b""), histories.get(name, b""))
+            basis = without_strays(old, new, self.capacity) if name == VALUE else old
+            sizes = column_capacity(name, self.capacity), column_limit(series_id, name, self.capacity)
+            column, unchanged, too_old = merge_column(basis, new, ColumnRules(*sizes, zone, present))
+            self.too_old.pop((series_id, name), None)  # of an earlier try
+            if too_old:
+                self.too_old[series_id, name] = set(too_old)
+            if column != old:
+                edits[name] = Edit(column.points, unchanged, None if column.history == old.history else column.history)
+            return column
+
+        values = merged(VALUE, sent[VALUE], LATEST).points if VALUE in sent else held.get(VALUE, b"")
+        present = time_at(values, -1) if values else LATEST
         features = {name: sent[name] for name in sorted(sent) if name != VALUE}
         if limit_ahead and values and features:
-            features = self._within_reach(series_id, held, features, time_at(values, -1))
+            features = self._within_reach(series_id, held, features, present)
         for name, new in features.items():
-            old = held.get(name, b"")
             if name not in catalog and len(catalog) >= MAX_FEATURES:  # another replica has just added some
                 self.rejections[series_id, name] = ColumnRejection(TOO_MANY_FEATURES)
-            elif new and (edit := _merged(old, new, name, self.capacity)).points != old:
-                texts = {*catalog.get(name, {}).values(), *self.texts.get((series_id, name), ())}
-                edits[name], catalog[name] = (
-                    edit,
-                    {text_token(name, text): text for text in _in_use(texts, edit.points)},
-                )
+            elif new:
+                column = merged(name, new, present)
+                texts = sorted({*catalog.get(name, {}).values(), *self.texts.get((series_id, name), ())})
+                codes = values_held(column) if texts else ()
+                catalog[name] = {text_token(name, text): text for text in texts if category_code(text) in codes}
         return Replacement(series_id, stored, catalog, edits)
 
     def _within_reach(
@@ -102,9 +119,9 @@ class Merger:
         excess: set[int] = set()
         reason = ""
         for name, new in features.items():
-            ahead = _points(held.get(name, b""))["time"][_count_before(held.get(name, b""), newest_value + 1) :]
+            ahead = unpacked(held.get(name, b""))["time"][count_before(held.get(name, b""), newest_value + 1) :]
             if len(ahead) + len(new) // POINT.itemsize > self.capacity:
-                added = np.setdiff1d(_points(new)["time"][_count_before(new, newest_value + 1) :], ahead)
+                added = np.setdiff1d(unpacked(new)["time"][count_before(new, newest_value + 1) :], ahead)
                 if beyond := added[max(self.capacity - len(ahead), 0) :].tolist():
                     excess.update(beyond)
                     reason = (
@@ -114,44 +131,5 @@ class Merger:
         if not excess:
             return features
         self.rejections.update({(series_id, name): ColumnRejection(reason, excess) for name in features})
-        times, columns = np.array(list(excess)), {name: _points(new) for name, new in features.items()}
+        times, columns = np.array(list(excess)), {name: unpacked(new) for name, new in features.items()}
         return {name: new[~np.isin(new["time"], times)].tobytes() for name, new in columns.items()}
-
-
-def _merged(old: bytes, new: bytes, column: str, capacity: int) -> Edit:
-    """Where a live feed needs the room, values stamped far ahead of it give way before its own history does."""
-    size, excess = POINT.itemsize, (len(old) + len(new)) // POINT.itemsize - capacity
-    if column != VALUE or excess <= 0 or abs(time_at(new, -1) - clock.now()) > LIVE_WITHIN:
-        return _newest_wins(old, new, column_capacity(column, capacity))
-    ahead = _points(old)["time"][_count_before(old, time_at(new, -1) + 1) :]
-    if len(ahead) <= MOST_STRAYS or ahead[0] - time_at(new, -1) <= max(LIVE_WITHIN, 3 * np.median(np.diff(ahead))):
-        return _newest_wins(old, new, capacity)
-    corrections = np.isin(_points(new)["time"], _points(old)["time"]).sum()
-    dropped = int(np.clip(excess - corrections, 0, len(ahead) - MOST_STRAYS))
-    edit = _newest_wins(old[: len(old) - dropped * size], new, capacity)
-    return edit._replace(removed=edit.removed + dropped)
-
-
-def _newest_wins(old: bytes, new: bytes, capacity: int) -> Edit:
-    size = POINT.itemsize
-    cut = _count_before(old, time_at(new, 0)) * size
-    if cut < len(old):
-        both = _points(old[cut:] + new)
-        order = both["time"].argsort(kind="stable")
-        times, is_last = both["time"][order], np.ones(len(both), bool)
-        is_last[:-1] = times[1:] != times[:-1]
-        new = both.take(order[is_last]).data.tobytes()
-    return Edit((old[:cut] + new)[-capacity * size :], (len(old) - cut) // size, len(new) // size)
-
-
-def _points(packed: bytes) -> Points:
-    return np.frombuffer(packed, POINT)
-
-
-def _count_before(points: bytes, time: int) -> int:
-    return bisect_left(memoryview(points).cast("q")[::2], time)
-
-
-def _in_use(texts: Iterable[str], points: bytes) -> list[str]:
-    codes = set(_points(points)["value"].tolist()) if texts else set()
-    return [text for text in sorted(texts) if category_code(text) in codes]

@@ -16,9 +16,16 @@ _DATE_DIGITS = re.compile(
 """From 202401 to 202401011230, but for the ten digits that epoch seconds have too."""
 
 
+class LocalTimeError(Exception):
+    """The timestamp has no offset, so it takes a zone."""
+
+
 @lru_cache(maxsize=4096)
-def parse_timestamp(stamp: str | float, zone: str) -> int:
-    """ISO 8601, or epoch seconds or milliseconds, as microseconds. The points of a bulk request mostly share one."""
+def parse_timestamp(stamp: str | float, zone: str | None) -> int:
+    """ISO 8601, or epoch seconds or milliseconds, as microseconds. The points of a bulk request mostly share one.
+
+    A time with no offset is read in `zone`. Without one it raises `LocalTimeError`.
+    """
     # As an epoch, 20240101 would be in August 1970.
     if date := _DATE_DIGITS.fullmatch(str(stamp).removesuffix(".0")):
         instant: float = _parse_iso(f"{date[1]}-{date[2]}-{date[3] or '01'}T{date[4] or '00'}", zone)
@@ -32,7 +39,7 @@ def parse_timestamp(stamp: str | float, zone: str) -> int:
     return round(instant)
 
 
-def _parse_iso(text: str, zone: str) -> int:
+def _parse_iso(text: str, zone: str | None) -> int:
     try:
         moment = datetime.fromisoformat(text.upper())
     except ValueError:
@@ -40,6 +47,8 @@ def _parse_iso(text: str, zone: str) -> int:
             f"cannot read timestamp {text[:60]!r}: use ISO 8601, such as 2026-03-01T10:00:00Z, or an epoch"
         ) from None
     if moment.tzinfo is None:
+        if zone is None:
+            raise LocalTimeError
         moment = moment.replace(tzinfo=find_zone(zone))
         if moment.utcoffset() != moment.replace(fold=1).utcoffset():
             raise RollcastError(f"a clock change in {zone} repeats or skips {text}: add the UTC offset")

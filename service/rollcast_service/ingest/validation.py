@@ -14,12 +14,14 @@ from rollcast_core.table import LARGEST_NUMBER, MAX_ID_BYTES, POINT, category_co
 from rollcast_core.time import clock
 from rollcast_core.wire import MAX_FEATURES, MAX_TEXT, Observation
 from rollcast_service.engine.registry import ModelSet
-from rollcast_service.ingest.merge import TOO_MANY_FEATURES, ColumnRejections, Writes
-from rollcast_service.ingest.timestamps import parse_timestamp
+from rollcast_service.ingest.merge import TOO_MANY_FEATURES, Column, ColumnRejections, Writes
+from rollcast_service.ingest.timestamps import LocalTimeError, parse_timestamp
 from rollcast_service.stores.contract import VALUE
 
 _validate_all = TypeAdapter(list[Observation]).validator.validate_python
 _validate_one = TypeAdapter(Observation).validator.validate_python
+_BY_TIME = ("timestamp", "future")
+"""The kinds of rejection that depend on the zone."""
 _RULES = {
     "series_id": f"series_id must be text of 1 to {MAX_ID_BYTES} bytes",
     "timestamp": "timestamp must be ISO 8601 text, or epoch seconds or milliseconds",
@@ -31,17 +33,22 @@ _RULES = {
 class ObservationBatch:
     """One request's observations, sorted into points to write and rejections. Nothing of a rejected one is written."""
 
-    __slots__ = ("_for_sweep", "_models", "_now", "_observations", "rejections", "writes")
-
     def __init__(self, items: list[Any], models: ModelSet, for_sweep: bool = True) -> None:
         self._models, self._now, self._for_sweep = models, clock.now(), for_sweep
         self.rejections: dict[int, tuple[str, str]] = {}
         """By index: the kind, for the metrics, and the reason."""
+        self.too_old = 0
+        self.ids_with_local_times: set[str] = set()
+        self._own_zones: dict[str, str] = {}
         self._observations = self._validate(items)
         self._collect()
 
     def __len__(self) -> int:
         return len(self._observations)
+
+    @property
+    def accepted(self) -> int:
+        return len(self._observations) - len(self.rejections) - self.too_old
 
     def series_ids(self) -> list[str]:
         """Those of the accepted observations."""
@@ -51,7 +58,15 @@ class ObservationBatch:
     def reply(self) -> dict[str, Any]:
         """A `WriteReply`."""
         rejected = [{"index": index, "reason": reason} for index, (_, reason) in sorted(self.rejections.items())]
-        return {"accepted": len(self._observations) - len(rejected), "rejected": rejected}
+        reply = {"accepted": self.accepted, "rejected": rejected}
+        return reply | {"too_old": self.too_old} if self.too_old else reply
+
+    def read_in_own_zones(self, zones: dict[str, str]) -> None:
+        """Reads the times with no offset again, if a series was created while the service had another zone."""
+        if any(zones.get(series_id, self._models.zone) != self._models.zone for series_id in self.ids_with_local_times):
+            self._own_zones = zones
+            self.rejections = {index: one for index, one in self.rejections.items() if one[0] not in _BY_TIME}
+            self._collect()
 
     def limit_features(self, known: dict[str, set[str]]) -> None:
         """Rejects the observations that would give a series too many features. Adds the others' names to `known`."""
@@ -66,19 +81,27 @@ class ObservationBatch:
         if len(self.rejections) > rejected_before:
             self._collect()
 
-    def reject_unstored(self, unstored: ColumnRejections) -> None:
-        """Rejects the observations whose points the merge left out."""
+    def note_unstored(self, rejections: ColumnRejections, too_old: dict[Column, set[int]]) -> None:
+        """Rejects or counts the observations whose points the merge left out."""
         for index, observation in self._accepted():
-            for column in (VALUE, *(observation.get("features") or ())):
-                rejection = unstored.get((observation["series_id"], column))
-                if rejection and (rejection.times is None or self._time_of(observation) in rejection.times):
+            columns = [(observation["series_id"], name) for name in (VALUE, *(observation.get("features") or ()))]
+            for rejection in filter(None, map(rejections.get, columns)):
+                if rejection.times is None or self._time_of(observation) in rejection.times:
                     self.rejections[index] = "limit", rejection.reason
+            if index not in self.rejections:
+                sent = columns if "value" in observation else columns[1:]
+                self.too_old += any(
+                    self._time_of(observation) in too_old[column] for column in sent if column in too_old
+                )
 
     def _accepted(self) -> Iterator[tuple[int, Observation]]:
         return (pair for pair in enumerate(self._observations) if pair[0] not in self.rejections)
 
     def _time_of(self, observation: Observation) -> int:
-        return parse_timestamp(observation["timestamp"], self._models.zone_of(observation["series_id"]))
+        series_id = observation["series_id"]
+        return parse_timestamp(
+            observation["timestamp"], self._models.zone_of(series_id, self._own_zones.get(series_id))
+        )
 
     def _validate(self, items: list[Any]) -> list[Observation]:
         """A rejected item stays as it came, to keep the indexes."""
@@ -101,13 +124,16 @@ class ObservationBatch:
     def _collect(self) -> None:
         self.writes = Writes({}, {}, {}, self._for_sweep)
         points, now, models, rejections, repeating = self.writes.points, self._now, self._models, self.rejections, set()
-        zone = None if models.has_route_zones else models.zone
         for index, observation in enumerate(self._observations):
             if index in rejections:
                 continue
             series_id, value = observation["series_id"], observation.get("value")
             try:
-                time = parse_timestamp(observation["timestamp"], zone or models.zone_of(series_id))
+                try:
+                    time = parse_timestamp(observation["timestamp"], None)
+                except LocalTimeError:
+                    self.ids_with_local_times.add(series_id)
+                    time = self._time_of(observation)
             except RollcastError as error:
                 rejections[index] = "timestamp", str(error)
                 continue

@@ -1,13 +1,14 @@
 """The routes. The router tries them in this order, so the busiest come first."""
 
-from rollcast_service.api.routes import forecasts, gauges, observations, operations, page, scores
+from rollcast_service.api.routes import forecasts, gauges, history, observations, operations, page, scores
 
 API = (
     forecasts.get_forecast,
     observations.post_observations,
     forecasts.post_forecast,
     observations.post_remote_write,
-    observations.get_observations,
+    history.get_observations,
+    history.get_history,
     observations.delete_observations,
     observations.list_series,
     scores.rank_series,

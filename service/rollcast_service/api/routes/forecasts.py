@@ -13,6 +13,7 @@ from rollcast_core.wire import MAX_FORECASTS, MAX_REPLY_NUMBERS, ForecastReply, 
 from rollcast_service.api.endpoints import Request, endpoint
 from rollcast_service.api.parameters import ForecastQuery
 from rollcast_service.api.serialisation import forecast_json, read_json, to_json
+from rollcast_service.engine.encoding import ForecastResults
 from rollcast_service.engine.runner import DEFAULT_OPTIONS, ForecastOptions
 from rollcast_service.engine.scheduler import PendingForecasts
 from rollcast_service.errors import TooLargeError, unknown_series
@@ -27,10 +28,12 @@ async def get_forecast(request: Request[ForecastQuery]) -> bytes:
     service, series_id, options = request.service, request.path_params["series_id"], forecast_options(request)
     if len(series_id) > MAX_ID_BYTES:
         raise unknown_series(series_id)
-    result = (await service.scheduler.forecast([series_id], options))[series_id]
-    if isinstance(result, RollcastError):
+    results = await service.scheduler.forecast([series_id], options)
+    if request.query.has_period:
+        results = await _extended(request, [series_id], results)
+    if isinstance(result := results[series_id], RollcastError):
         raise result
-    return forecast_json(series_id, result, request.query, service.registry.models.zone)
+    return forecast_json(series_id, result, request.query)
 
 
 @endpoint("POST", "/forecast", body=ForecastRequest, reply=ForecastsReply)
@@ -70,14 +73,16 @@ def limit_reply(request: Request[Any], series_ids: Sequence[str], options: Forec
 
 async def list_forecasts(request: Request[Any], batches: PendingForecasts, on_refusal: str = "") -> dict[str, Any]:
     """A `ForecastsReply`."""
-    zone, forecasts, errors, numbers = request.service.registry.models.zone, list[bytes](), [], 0
+    forecasts, errors, numbers = list[bytes](), [], 0
     for series_ids, pending in batches:
         results, first = await pending, len(forecasts)
+        if request.query.has_period:
+            results = await _extended(request, series_ids, results)
         for series_id in series_ids:
             result = results[series_id]
             try:
                 if not isinstance(result, RollcastError):
-                    forecasts.append(forecast_json(series_id, result, request.query, zone))
+                    forecasts.append(forecast_json(series_id, result, request.query))
                     continue
             except RollcastError as error:
                 result = error
@@ -86,3 +91,7 @@ async def list_forecasts(request: Request[Any], batches: PendingForecasts, on_re
         if numbers > 1.2 * MAX_REPLY_NUMBERS:  # the commas of the other fields are in the count
             raise TooLargeError(_REPLY_TOO_LARGE + on_refusal)
     return {"forecasts": list(map(orjson.Fragment, forecasts)), "errors": errors}
+
+
+async def _extended(request: Request[Any], series_ids: Sequence[str], results: ForecastResults) -> ForecastResults:
+    return await request.service.scheduler.extend(series_ids, results, forecast_options(request), request.query.period)

@@ -1,13 +1,9 @@
-"""Writing, reading, listing and forgetting series."""
+"""Writing, listing and forgetting series."""
 
-from typing import Any
-
-import numpy as np
 from pydantic import BaseModel, Field
 from starlette.responses import Response
 
-from rollcast_core.table import LARGEST_NUMBER, NO_POINTS, POINT, Points, category_code
-from rollcast_core.wire import MAX_POINTS, MAX_REPLY_NUMBERS, Observation, WriteReply
+from rollcast_core.wire import MAX_POINTS, Observation, WriteReply
 from rollcast_service.api.endpoints import Request, endpoint
 from rollcast_service.api.parameters import ForecastQuery, Query, SeriesQuery
 from rollcast_service.api.routes.forecasts import forecast_options, limit_reply, list_forecasts
@@ -16,17 +12,11 @@ from rollcast_service.engine.runner import DEFAULT_OPTIONS
 from rollcast_service.errors import MalformedWriteError, MediaTypeError, TooLargeError, unknown_series
 from rollcast_service.ingest.remote_write import read_write_request
 from rollcast_service.ingest.validation import ObservationBatch
-from rollcast_service.stores.contract import VALUE, StoredSeries
 
 
 class WriteQuery(ForecastQuery):
     forecast: bool = False
     """With `true`, the reply holds a forecast of each series written."""
-
-
-class BufferQuery(SeriesQuery):
-    feature: list[str] = Field(default_factory=list)
-    """Only these features, or with a blank name none. Repeatable."""
 
 
 class ListQuery(Query):
@@ -42,12 +32,6 @@ class SeriesPage(BaseModel):
     """Pass it as `after` for the next page."""
     total: int
     """In the store, whatever the prefix."""
-
-
-class Buffer(BaseModel):
-    series_id: str
-    timezone: str
-    observations: dict[str, list[float | str | None]]
 
 
 @endpoint("POST", "/observations", body=Observation | list[Observation], reply=WriteReply)
@@ -89,26 +73,9 @@ async def post_remote_write(request: Request[Query]) -> Response:
     return Response(status_code=204)
 
 
-@endpoint("GET", "/observations/{series_id}", reply=Buffer)
-async def get_observations(request: Request[BufferQuery]) -> bytes:
-    """The buffer, oldest first, with a column for each feature."""
-    service, series_id = request.service, request.path_params["series_id"] or request.query.id
-    features: set[str] = set()
-    while True:  # the first read tells which features there are
-        [stored] = await service.store.read([series_id], [VALUE, *features])
-        if stored is None:
-            raise unknown_series(series_id)
-        wanted = stored.catalog.keys() & (request.query.feature or stored.catalog)
-        if wanted <= features:
-            break
-        features = wanted
-    table, zone = _table(stored, service.writer.capacity), service.registry.models.route(series_id).zone
-    return to_json({"series_id": series_id, "timezone": zone, "observations": table})
-
-
 @endpoint("DELETE", "/observations/{series_id}")
 async def delete_observations(request: Request[SeriesQuery]) -> dict[str, str]:
-    """Forgets the series, with its forecast and its scores."""
+    """Forgets the series, with its history, its forecast and its scores."""
     series_id = request.path_params["series_id"] or request.query.id
     if not await request.service.writer.delete(series_id):
         raise unknown_series(series_id)
@@ -122,30 +89,3 @@ async def list_series(request: Request[ListQuery]) -> SeriesPage:
     ids = await store.list_series(query.prefix, query.after, limit + 1)
     cursor = ids[limit - 1] if len(ids) > limit else None
     return SeriesPage(series=ids[:limit], next=cursor, total=await store.count_series())
-
-
-def _table(stored: StoredSeries, capacity: int) -> dict[str, Any]:
-    columns = {name: np.frombuffer(points, POINT) for name, points in stored.columns.items()}
-    values = columns.pop(VALUE, NO_POINTS)
-    columns = {name: _within_buffer(points, values, capacity) for name, points in sorted(columns.items())}
-    times = np.unique(np.concatenate([points["time"] for points in (values, *columns.values())]))
-    if len(times) * (2 + len(columns)) > MAX_REPLY_NUMBERS:
-        raise TooLargeError(f"a reply may hold at most {MAX_REPLY_NUMBERS} numbers: choose columns, with ?feature=NAME")
-
-    def aligned(points: Points, texts: dict[float, str]) -> object:
-        cells = np.full(len(times), np.nan)  # JSON null
-        cells[times.searchsorted(points["time"])] = points["value"]
-        return [texts[cell] if cell > LARGEST_NUMBER else cell for cell in cells.tolist()] if texts else cells
-
-    table = {"timestamp": times.astype("datetime64[us]"), "value": aligned(values, {})}
-    for name, points in columns.items():
-        texts = {category_code(text): text for text in stored.catalog[name].values()}
-        table[f"features.{name}" if name in ("timestamp", "value") else name] = aligned(points, texts)
-    return table
-
-
-def _within_buffer(feature: Points, values: Points, capacity: int) -> Points:
-    """A feature's room for points ahead fills with old ones while it is not needed. Those are past the buffer."""
-    if len(values) >= capacity:
-        return feature[feature["time"].searchsorted(values["time"][0]) :]
-    return feature if len(values) else feature[-capacity:]

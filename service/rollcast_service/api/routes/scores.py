@@ -10,11 +10,11 @@ from rollcast_core.errors import RollcastError
 from rollcast_core.time.clock import to_datetime
 from rollcast_service.api.endpoints import Request, endpoint
 from rollcast_service.api.parameters import Query, SeriesQuery
-from rollcast_service.engine.cache import cached_result, scorecard_in
+from rollcast_service.engine.cache import cached_result
 from rollcast_service.engine.encoding import EncodedForecast
 from rollcast_service.engine.scoring import ANOMALY_DISTANCE, Scorecards
 from rollcast_service.service import Service
-from rollcast_service.stores.contract import Ranking
+from rollcast_service.stores.contract import VALUE, Ranking
 
 _SAVES_TRIED = 3
 
@@ -37,6 +37,8 @@ class Scores(BaseModel):
     series_id: str
     model: str
     scored: int
+    window: int
+    """The newest of the scored steps, which the errors and the coverage are of."""
     leads: list[int]
     """The first and the last step ahead that are scored. All between count alike."""
     mae: float | None
@@ -68,18 +70,22 @@ async def get_scores(request: Request[SeriesQuery]) -> Scores:
     service, series_id = request.service, request.path_params["series_id"] or request.query.id
     if not service.settings.scoring:
         raise RollcastError("scoring is switched off: start the service without --no-scoring")
-    forecast, entry = await _scored(service, series_id)
+    forecast, scorecard = await _scored(service, series_id)
     leads = forecast.header.leads
-    cards = Scorecards([scorecard_in(entry)], leads)
+    cards = Scorecards([scorecard], leads)
     [card], expected = cards.cards, None
-    (scored, in_band, error, naive_error), (low, median, high) = card["sums"].tolist(), card["expected"].tolist()
+    (scored, in_band, error, naive_error), (low, median, high) = (
+        cards.recent_sums[0].tolist(),
+        card["expected"].tolist(),
+    )
     if card["width"] and not isnan(median):
-        [instant] = leads.step.from_axis(np.array([card["newest_at"]]), forecast.model.zone).tolist()
+        [instant] = leads.step.from_axis(np.array([card["newest_at"]]), forecast.header.zone).tolist()
         expected = Expected(timestamp=to_datetime(instant), value=median, p10=low, p90=high, distance=card["distance"])
     return Scores(
         series_id=series_id,
         model=forecast.model.name,
-        scored=scored,
+        scored=scored + card["forgotten"],
+        window=scored,
         leads=[leads.first, leads.last],
         mae=error / scored if scored else None,
         seasonal_naive_mae=naive_error / scored if scored else None,
@@ -91,13 +97,13 @@ async def get_scores(request: Request[SeriesQuery]) -> Scores:
 
 
 async def _scored(service: Service, series_id: str) -> tuple[EncodedForecast, bytes]:
-    """The current forecast and its cache entry. Saving that fails when an earlier forecast's entry gets in first."""
+    """The current forecast and the scorecard. Saving them fails when an earlier forecast's scores get in first."""
     for _ in range(_SAVES_TRIED):
         result = (await service.scheduler.forecast([series_id]))[series_id]
         if isinstance(result, RollcastError):
             raise result
         await service.scheduler.flush()
-        forecast, stored = result, await service.store.read([series_id], ())
+        forecast, stored = result, await service.store.read([series_id], [VALUE])
         if cached_result(series_id, forecast.model, stored.revisions[0], stored.cache_entries[0]):
             break
-    return forecast, stored.cache_entries[0]
+    return forecast, stored.scorecards[0]

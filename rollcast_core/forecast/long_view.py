@@ -1,0 +1,113 @@
+"""The baseline's view of whole weeks, for steps so short that its window holds less than that.
+
+Where the history shows a daily or weekly pattern, a forecast from three weeks takes over from the window's own. It runs
+at 5 minutes for faster feeds, and then takes over gradually, since the window knows best what comes next.
+"""
+
+import math
+from collections.abc import Sequence
+from functools import lru_cache
+
+import numpy as np
+
+from rollcast_core.arrays import Floats, Floats32, Ints
+from rollcast_core.forecast.baseline import SPREADS
+from rollcast_core.forecast.prediction import predict
+from rollcast_core.forecast.results import Forecasts
+from rollcast_core.history.recall import recall
+from rollcast_core.history.tiers import FINE_SPAN, FINEST_SLOT
+from rollcast_core.preprocess.frames import Frames
+from rollcast_core.preprocess.kinds import AGGREGATES
+from rollcast_core.spec import MEDIAN, ModelSpec
+from rollcast_core.table import Series
+from rollcast_core.time.clock import DAY, HOUR, MINUTE, WEEK
+from rollcast_core.time.schedules import usually_closed
+from rollcast_core.time.steps import Step
+
+_TAKEN_OVER_AFTER = 30 * MINUTE
+_CLEAR_PATTERN = 0.7
+"""The variance of the changes over a cycle, as a share of that over parts of one."""
+
+
+@lru_cache(maxsize=256)
+def long_view_spec(spec: ModelSpec) -> ModelSpec | None:
+    """The spec of the long view, if the baseline has a use for one under this spec."""
+    duration = spec.step.duration
+    if duration >= HOUR or spec.context * duration >= FINE_SPAN:
+        return None
+    if duration >= FINEST_SLOT:
+        return spec.baseline.replacing(context=FINE_SPAN // duration)
+    if spec.horizon * duration <= HOUR or spec.aggregate in ("max", "last"):
+        return None
+    horizon = math.ceil(spec.horizon * duration / FINEST_SLOT) + 2
+    return spec.baseline.replacing(step=Step.lasting(FINEST_SLOT), context=FINE_SPAN // FINEST_SLOT, horizon=horizon)
+
+
+def apply_long_view(forecasts: Forecasts, batch: Sequence[Series], spec: ModelSpec) -> None:
+    """Changes the quantiles of the baseline's forecasts in place, for the series that have a pattern to follow."""
+    if not (long_spec := long_view_spec(spec)):
+        return
+    rows = [row for row, series in enumerate(batch) if series.histories or len(series.target) > spec.context]
+    for kind in {forecasts.kinds[row] for row in rows}:
+        own_rows, own_spec = [row for row in rows if forecasts.kinds[row] == kind], long_spec.replacing(kind=kind)
+        recalled = [recall(batch[row], own_spec) for row in own_rows]
+        frames = Frames.from_series(recalled, own_spec)
+        quantiles, windows, _ = predict(frames, own_spec, None)
+        for at, row in enumerate(own_rows):
+            if not _has_pattern(windows.inputs.history[at, 0, -windows.steps[at, 0] :], long_spec.step):
+                continue
+            leads = np.arange(forecasts.leads.first, forecasts.leads.last + 1)
+            ahead = forecasts.origins[row] + leads * spec.step.width
+            long_times = frames.origins[at] + np.arange(1, long_spec.horizon + 1) * long_spec.step.width
+            if long_spec.step == spec.step:
+                forecasts.quantiles[row] = quantiles[at][..., leads - 1]
+            else:
+                _blend_in(forecasts, row, quantiles[at], long_times - ahead[0], spec)
+            closed = usually_closed(recalled[at].target["time"], ahead, long_spec.step, spec.zone)
+            if kind == "level" and closed.any():
+                forecasts.closed[row] = tuple(closed.nonzero()[0].tolist())
+
+
+def _has_pattern(cells: Floats32, step: Step) -> bool:
+    per_hour = round(HOUR / step.duration)
+    hours = cells[len(cells) % per_hour :].reshape(-1, per_hour).mean(axis=1)
+
+    def variance(lag: int) -> float:
+        return float(np.var(hours[lag:] - hours[:-lag]))
+
+    cycles = [round(cycle / (per_hour * step.duration)) for cycle in (DAY, WEEK)]
+    return any(
+        variance(cycle) < _CLEAR_PATTERN * (variance(cycle // 2) + variance(cycle // 4)) / 2
+        for cycle in cycles
+        if len(hours) >= cycle + cycles[0]
+    )
+
+
+def _blend_in(forecasts: Forecasts, row: int, coarse: Floats, starts: Ints, spec: ModelSpec) -> None:
+    """`coarse` is [targets, Q, steps of 5 minutes], which start so long after the forecast's first row."""
+    own, kind, width = forecasts.quantiles[row], forecasts.kinds[row], spec.step.width
+    after_first = np.arange(own.shape[2]) * width
+    # A counter is read at the end of a step, and anything else stands for its middle.
+    times = starts + (FINEST_SLOT - width) / (1 if kind == "counter" else 2)
+    fine = np.array([[np.interp(after_first, times, level) for level in target] for target in coarse])
+    if (spec.aggregate or AGGREGATES[kind]) == "sum":
+        fine *= width / FINEST_SLOT
+    if kind != "counter":
+        fine = np.array([_widened(*pair) for pair in zip(fine, forecasts.histories[row], strict=True)])
+        fine[0] = fine[0].clip(spec.lowest, spec.highest) if (spec.lowest, spec.highest) != (None, None) else fine[0]
+    lead_times = after_first + forecasts.leads.first * width
+    own += (fine - own) * np.interp(lead_times, (2 * FINEST_SLOT, _TAKEN_OVER_AFTER), (0, 1))
+    if kind == "counter":
+        np.maximum.accumulate(own, axis=2, out=own)
+
+
+def _widened(quantiles: Floats, window: Floats) -> Floats:
+    """Adds the noise between single steps, which the mean of 5 minutes lacks, to [Q, leads] quantiles."""
+    readings = window[~np.isnan(window)]
+    changes = np.sort(np.abs(np.diff(readings)))[: len(readings) * 49 // 50]
+    noise = changes.mean() / math.sqrt(2) if len(changes) else 0.0
+    median = quantiles[MEDIAN]
+    widened: Floats = median + np.sign(SPREADS)[:, None] * np.hypot(quantiles - median, SPREADS[:, None] * noise)
+    # The quantiles have kept to any floor or ceiling, and the noise must not take them past the usual ones.
+    lowest, highest = min(quantiles.min(), readings.min(initial=np.inf)), max(quantiles.max(), readings.max(initial=0))
+    return widened.clip(0 if lowest >= 0 else -np.inf, highest if highest in (1, 100) else np.inf)
