@@ -7,6 +7,7 @@ one is clear.
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,8 +15,8 @@ from rollcast_core.arrays import Floats32, Ints
 from rollcast_core.file_options import SeriesKind
 from rollcast_core.preprocess.window_stats import count_by_row
 from rollcast_core.preprocess.windows import Inputs
-from rollcast_core.spec import DEFAULT_BUFFER, LEVELS, MEDIAN, ModelSpec
-from rollcast_core.time.clock import DAY, WEEK
+from rollcast_core.spec import LEVELS, MEDIAN, ModelSpec
+from rollcast_core.time.clock import DAY, HOUR, MINUTE, WEEK
 
 # A logistic distribution's quantiles, in mean absolute errors. At 10 and 90% normal and Laplace errors agree.
 SPREADS = (np.log(np.divide(LEVELS, np.subtract(1, LEVELS))) / np.log(4)).astype(np.float32)
@@ -27,10 +28,21 @@ _SPANS = (1, 6, 32)
 _TESTED_LEADS = (1, 3, 10, 30, 100, 300)
 _TESTED_STEPS = 168
 """Or, if a week has more and is in the window, a sample of it: a rule that fits Friday may fail on Saturday."""
+_ENOUGH_TESTS = 91
+"""A profile counts once it has been tried on so many steps, or on a quarter of its season."""
+_SMOOTHED_OVER = 40 * MINUTE
+"""A few weeks of short steps make a noisy profile."""
 _DECISIVENESS = 9
 """A rule's weight is its error to the minus this."""
 _RESTING_SHARE = 0.3
 _FEWEST_STEPS_FOR_SHARES = 12
+
+
+class _Profile(NamedTuple):
+    season: int
+    cycles: int
+    smoothing: int = 1
+    """The neighbouring steps that it is averaged over."""
 
 
 @dataclass(frozen=True)
@@ -48,11 +60,13 @@ class Baseline:
         slope = _clear_slope(history, steps, spec.seasons)
         flat = np.asarray(history - slope * np.arange(1 - spec.context, 1, dtype=np.float32), np.float32)
 
-        cycles = _cycles(spec)
-        profiles = [(0, 0), *((season, _CYCLES) for season in cycles), *((main, 1) for main in cycles[:1])]
-        is_long = spec.context > DEFAULT_BUFFER
-        tested = max((_TESTED_STEPS, *(cycle for cycle in cycles if is_long and 2 * cycle < spec.context)))
-        rules = [_try_profile(flat, steps, *profile, spec.horizon, tested) for profile in profiles]
+        cycles, tested = _cycles(spec), _TESTED_STEPS
+        profiles = [_Profile(0, 0), *(_Profile(cycle, _CYCLES) for cycle in cycles)]
+        profiles += [_Profile(main, 1) for main in cycles[:1]]
+        if spec.step.duration < HOUR and spec.context * spec.step.duration > 2 * WEEK:
+            tested, width = cycles[1], 2 * max(_SMOOTHED_OVER // spec.step.duration // 2, 1) + 1
+            profiles += [_Profile(tested, _CYCLES, width), _Profile(tested, 1, width)]
+        rules = [_try_profile(flat, steps, profile, spec.horizon, tested) for profile in profiles]
         forecasts, errors = map(np.concatenate, zip(*rules, strict=True))
         weights = ((errors.min(axis=0) + 1e-9) / (errors + 1e-9)) ** _DECISIVENESS
         weights /= weights.sum(axis=0)
@@ -97,11 +111,11 @@ def _prefer_plain_shares(quantiles: Floats32, error: Floats32, history: Floats32
 
 
 def _try_profile(
-    history: Floats32, steps: Ints, season: int, cycles: int, horizon: int, tested: int
+    history: Floats32, steps: Ints, rule: _Profile, horizon: int, tested: int
 ) -> tuple[Floats32, Floats32]:
     """The forecasts of one profile's rules and their mean absolute errors, each [rules, rows, horizon]."""
     leads, interpolation = _tested_leads(horizon, tested)
-    residuals, profile = _without_profile(history, season, cycles, horizon)
+    season, (residuals, profile) = rule.season, _without_profile(history, *rule, horizon)
     stride, tested = tested // (2 * _TESTED_STEPS) | 1, min(tested, residuals.shape[1])
     distances = _trailing_means(residuals, tested + leads[-1], with_zero=season > 0)
 
@@ -113,20 +127,29 @@ def _try_profile(
     errors = misses @ np.ones(sample.shape[1], np.float32) / np.maximum(counts / stride, 1).astype(np.float32)
     # Where the history is too short to test a lead, errors grow as a random walk's do.
     errors = np.where(counts > leads // 2, errors, errors[..., :1] * np.sqrt(leads, dtype=np.float32))
+    if season and tested > _TESTED_STEPS:  # a profile alone does as well at any lead, so a week and a day will do
+        errors[-1] = errors[-1, :, :1]
     errors = np.maximum.accumulate(errors, axis=2) @ interpolation
     if season:
         errors *= (np.arange(horizon, dtype=np.float32) // season + 1) ** 0.15
-        errors[:, counts[:, 0] <= max(season // 4, 2)] = 1e9
+        errors[:, counts[:, 0] <= max(min(season // 4, _ENOUGH_TESTS), 2)] = 1e9
     return profile + distances[..., -1:], errors
 
 
-def _without_profile(history: Floats32, season: int, cycles: int, horizon: int) -> tuple[Floats32, Floats32]:
+def _without_profile(
+    history: Floats32, season: int, cycles: int, smoothing: int, horizon: int
+) -> tuple[Floats32, Floats32]:
     """What is left of each step once the cycles before it have had their say, and what they say of the horizon."""
     if not season:
         return history, np.zeros((1, horizon), np.float32)
     profile = history.copy()
     for cycle in range(1, min(cycles, history.shape[1] // season)):
         profile[:, cycle * season :] += (history[:, : -cycle * season] - profile[:, cycle * season :]) / (cycle + 1)
+    if smoothing > 1:
+        # The newest steps have no later neighbours, so those of a cycle earlier stand in.
+        side, length = smoothing // 2, profile.shape[1]
+        wrapped = np.concatenate([profile[:, :side], profile, profile[:, -season : side - season]], axis=1)
+        profile = np.mean([wrapped[:, at : at + length] for at in range(smoothing)], axis=0)
     return history[:, season:] - profile[:, :-season], profile[:, np.arange(horizon) % season - season]
 
 

@@ -19,12 +19,14 @@ from rollcast_core.history.tiers import FINE_SPAN, FINEST_SLOT
 from rollcast_core.preprocess.frames import Frames
 from rollcast_core.preprocess.kinds import AGGREGATES
 from rollcast_core.spec import MEDIAN, ModelSpec
-from rollcast_core.table import Series
+from rollcast_core.table import Points, Series
 from rollcast_core.time.clock import DAY, HOUR, MINUTE, WEEK
 from rollcast_core.time.schedules import usually_closed
 from rollcast_core.time.steps import Step
 
 _TAKEN_OVER_AFTER = 30 * MINUTE
+_FEWEST_CLOSED = 0.05
+"""The share of empty steps that it takes to look for closing hours."""
 _CLEAR_PATTERN = 0.7
 """The variance of the changes over a cycle, as a share of that over parts of one."""
 
@@ -62,10 +64,11 @@ def apply_long_view(forecasts: Forecasts, batch: Sequence[Series], spec: ModelSp
             if long_spec.step == spec.step:
                 forecasts.quantiles[row] = quantiles[at][..., leads - 1]
             else:
-                _blend_in(forecasts, row, quantiles[at], long_times - ahead[0], spec)
-            closed = usually_closed(recalled[at].target["time"], ahead, long_spec.step, spec.zone)
-            if kind == "level" and closed.any():
-                forecasts.closed[row] = tuple(closed.nonzero()[0].tolist())
+                _blend_in(forecasts, row, quantiles[at], long_times - ahead[0], batch[row].target, spec)
+            if kind == "level" and windows.imputed[at, 0] > _FEWEST_CLOSED * windows.steps[at, 0]:
+                closed = usually_closed(recalled[at].target["time"], ahead, long_spec.step, spec.zone)
+                if closed.any():
+                    forecasts.closed[row] = tuple(closed.nonzero()[0].tolist())
 
 
 def _has_pattern(cells: Floats32, step: Step) -> bool:
@@ -79,11 +82,11 @@ def _has_pattern(cells: Floats32, step: Step) -> bool:
     return any(
         variance(cycle) < _CLEAR_PATTERN * (variance(cycle // 2) + variance(cycle // 4)) / 2
         for cycle in cycles
-        if len(hours) >= cycle + cycles[0]
+        if len(hours) >= cycle + cycles[0] // 2
     )
 
 
-def _blend_in(forecasts: Forecasts, row: int, coarse: Floats, starts: Ints, spec: ModelSpec) -> None:
+def _blend_in(forecasts: Forecasts, row: int, coarse: Floats, starts: Ints, buffer: Points, spec: ModelSpec) -> None:
     """`coarse` is [targets, Q, steps of 5 minutes], which start so long after the forecast's first row."""
     own, kind, width = forecasts.quantiles[row], forecasts.kinds[row], spec.step.width
     after_first = np.arange(own.shape[2]) * width
@@ -93,7 +96,9 @@ def _blend_in(forecasts: Forecasts, row: int, coarse: Floats, starts: Ints, spec
     if (spec.aggregate or AGGREGATES[kind]) == "sum":
         fine *= width / FINEST_SLOT
     if kind != "counter":
-        fine = np.array([_widened(*pair) for pair in zip(fine, forecasts.histories[row], strict=True)])
+        # Only the buffer's steps have their noise. Those from the history are smooth.
+        windows = forecasts.histories[row, :, -max(int(np.ptp(buffer["time"])) // width, 2) :]
+        fine = np.array([_widened(*pair) for pair in zip(fine, windows, strict=True)])
         fine[0] = fine[0].clip(spec.lowest, spec.highest) if (spec.lowest, spec.highest) != (None, None) else fine[0]
     lead_times = after_first + forecasts.leads.first * width
     own += (fine - own) * np.interp(lead_times, (2 * FINEST_SLOT, _TAKEN_OVER_AFTER), (0, 1))

@@ -43,7 +43,7 @@ def encode_history(summaries: Summaries, newest: int) -> bytes:
     writer.numbers(summaries.final[~is_run], change, _DIGITS)
     writer.integers(spans // SECOND)
     writer.integers(runs.seen.view(np.int64))
-    writer.numbers(runs.total, change * np.sqrt(runs.size), _DIGITS)
+    writer.numbers(runs.total, change * np.maximum(np.sqrt(runs.size), runs.size / 5), _DIGITS)
     writer.numbers(runs.final, rough, _DIGITS if is_counter else _HELD_DIGITS if is_state else _ROUGH_DIGITS)
     writer.integers(has_peak.astype(np.int64))
     writer.numbers(runs.peak[has_peak], rough, _ROUGH_DIGITS)
@@ -57,7 +57,8 @@ def decode_history(history: bytes) -> Summaries:
     reader = _Reader(history[_HEADER.size :])
     pauses, size = reader.integers(rows) * SECOND, reader.integers(rows)
     is_run = size > 1
-    runs = int(is_run.sum())
+    at_runs, at_singles = np.flatnonzero(is_run), np.flatnonzero(~is_run)
+    runs = len(at_runs)
     singles = reader.numbers(rows - runs)
     spans, seen = reader.integers(runs) * SECOND, reader.integers(runs)
     totals, finals = reader.numbers(runs), reader.numbers(runs)
@@ -69,11 +70,11 @@ def decode_history(history: bytes) -> Summaries:
 
     def by_row(of_runs: Floats, of_singles: Floats | float) -> Floats:
         field = np.empty(rows)
-        field[is_run], field[~is_run] = of_runs, of_singles
+        field[at_runs], field[at_singles] = of_runs, of_singles
         return field
 
     all_spans, all_seen = np.zeros(rows, np.int64), np.zeros(rows, np.uint64)
-    all_spans[is_run], all_seen[is_run] = spans, seen.view(np.uint64)
+    all_spans[at_runs], all_seen[at_runs] = spans, seen.view(np.uint64)
     last, numbers = (pauses + all_spans).cumsum(), np.where(singles > LARGEST_NUMBER, 0, singles)
     values = by_row(totals, numbers), by_row(peaks, numbers), by_row(finals, singles), by_row(areas, 0)
     return Summaries(last - all_spans, last, size, *values, all_seen)
@@ -151,9 +152,9 @@ class _Reader:
         self._at += 9 + places * count
         if not places:
             return np.full(count, start)
-        cells = np.zeros((count, 8), np.uint8)
-        cells[:, :places] = planes.T
-        folded = cells.view("<u8")[:, 0]
+        folded = planes[0].astype(np.uint64)
+        for place in range(1, places):
+            folded |= planes[place].astype(np.uint64) << np.uint64(8 * place)
         changes = (folded >> np.uint64(1)).view(np.int64) ^ -(folded & np.uint64(1)).view(np.int64)
         values: Ints = changes.cumsum() + start
         return values

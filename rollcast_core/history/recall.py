@@ -41,9 +41,9 @@ def needs_history(series: Series, spec: ModelSpec) -> bool:
 
 def recall(series: Series, spec: ModelSpec) -> Series:
     """Returns the series with points for as much of the model's context as it remembers."""
-    if not series.histories:
+    if not series.histories or not needs_history(series, spec):
         return series
-    grid = target_grid(spec)
+    grid, histories = target_grid(spec), series.histories
     [leading] = leading_columns([series], spec)
     if not len(readings := grid.readings(leading)):
         return series
@@ -52,7 +52,7 @@ def recall(series: Series, spec: ModelSpec) -> Series:
     since = newest - (spec.context + 1) * spec.step.duration
 
     def column(name: str, points: Points, grid: Grid, kind: SeriesKind, until: int) -> Points:
-        history = series.histories.get(name) if series.histories else None
+        history = histories.get(name)
         if not history or not len(points) or points["time"][0] <= since:
             return points
         return _Recall(points, grid, kind, spec.context, since, until).of(decode_history(history))

@@ -10,15 +10,14 @@ from rollcast_core.file_options import Aggregate, SeriesKind
 from rollcast_core.history.encoding import decode_history
 from rollcast_core.history.recall import held_values
 from rollcast_core.history.summaries import Summaries, starts_of_runs
-from rollcast_core.history.tiers import FINEST_SLOT
+from rollcast_core.history.tiers import SLOTS
 from rollcast_core.preprocess.kinds import AGGREGATES
 from rollcast_core.preprocess.resampling import StepNumbering
 from rollcast_core.table import LARGEST_NUMBER, Points, make_points
-from rollcast_core.time.clock import DAY, HOUR
 from rollcast_core.time.steps import Step
 
 MAX_STEPS = 200_000
-_SLOTS = [Step.lasting(size) for size in (DAY, HOUR, FINEST_SLOT)]
+_SLOTS = [Step.lasting(size) for size in SLOTS]
 
 
 class Rules(NamedTuple):
