@@ -1,13 +1,16 @@
 """Real processes fail under write load. Each test ends by looking for every acknowledged point in the store."""
 
+import json
 import os
 import resource
+import select
 import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from http.client import HTTPConnection
 
-import httpx
 import psutil
 import pytest
 import trustme
@@ -111,12 +114,14 @@ def test_a_full_disk_under_redis_loses_nothing(serve, redis):
 @pytest.mark.parametrize("workers", [1, 2])
 def test_sigterm_answers_the_requests_in_progress(serve, redis, workers):
     service = serve("--redis", redis.url, "--workers", workers)
-    with Writers(service) as writers, ThreadPoolExecutor(1) as pool:
+    with Writers(service) as writers, closing(HTTPConnection("127.0.0.1", service.port, 30)) as last:
         redis.client.client_pause(1500, all=False)
-        pending = pool.submit(httpx.post, f"{service.url}/observations", json=observations("last", [1]), timeout=30)
-        wait_for(lambda: service.metric("queue_depth") >= 2 or pending.done())
+        last.request(
+            "POST", "/observations", json.dumps(observations("last", [1])), {"Content-Type": "application/json"}
+        )
+        wait_for(lambda: service.metric("queue_depth") >= 2 or select.select([last.sock], [], [], 0)[0])
         assert service.stop() == 0
-        assert pending.result().status_code == 200
+        assert last.getresponse().status == 200
     assert set(writers.replies) <= {200, "gone"}
     writers.assert_all_stored(service.start())
     assert get(service, "observations", "last")["observations"]["value"] == [1]

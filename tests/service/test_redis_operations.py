@@ -2,8 +2,7 @@
 
 import asyncio
 import subprocess
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 
 import pytest
 from redis.crc import key_slot
@@ -12,6 +11,7 @@ from harness.processes import wait_for
 from harness.proxy import Proxy
 from harness.servers import NO_LOG, RedisServer, redis_cluster
 from rollcast_core.errors import RollcastError
+from rollcast_service.errors import UnavailableError
 from rollcast_service.settings import Settings
 from rollcast_service.stores import open_store
 from rollcast_service.stores.redis.layout import Keyspace
@@ -33,6 +33,10 @@ def restricted(redis, *rules):
     """The URL of a user who may do all but what the rules take away."""
     redis.client.execute_command("ACL", "SETUSER", "app", "reset", "on", ">secret", "~rc:*", "+@all", *rules)
     return redis.url.replace("//", "//app:secret@")
+
+
+def connections_to(server, last_commands=("mget", "evalsha", "eval")):
+    return [one["id"] for one in server.client.client_list("normal") if one["cmd"] in last_commands]
 
 
 def test_a_volatile_redis_is_refused_unless_it_is_allowed(serve, tmp_path):
@@ -74,9 +78,6 @@ def test_a_failover_behind_one_address_moves_writers_and_readers(serve, tmp_path
         assert new.client.info()["role"] == "master"
         proxy.target_port = new.port
 
-    def connections_to(server):
-        return [one["id"] for one in server.client.client_list("normal") if one["cmd"] in ("mget", "evalsha", "eval")]
-
     at_once = "--repl-diskless-sync-delay", 0
     with (
         RedisServer(tmp_path / "first", *at_once) as first,
@@ -89,15 +90,31 @@ def test_a_failover_behind_one_address_moves_writers_and_readers(serve, tmp_path
             writers.wait_for(200)
         writers.assert_all_stored(service)
 
-        # With no writes, and while the connection that is used most already leads to the next primary.
-        with ThreadPoolExecutor(8) as pool:
-            paths = ["/series", "/readyz"] * 4
-            wait_for(lambda: list(pool.map(service.http.get, paths)) and len(connections_to(second)) > 2)
-        proxy.target_port = first.port
-        second.client.client_kill_filter(connections_to(second)[0])
+        # And back, with nothing but reads.
         fail_over(second, first)
         wait_for(lambda: not connections_to(second))
         writers.assert_all_stored(service)
+
+
+def test_connections_that_are_seldom_used_leave_a_demoted_node_too(redis, tmp_path):
+    async def fail_over():
+        async with aclosing(await open_store(Settings(redis=f"redis://127.0.0.1:{proxy.port}"))) as store:
+            await asyncio.gather(*(store.count_series() for _ in range(4)))
+            # The connection that is used most gets to the new primary by itself.
+            await store.read(["s"], ())
+            proxy.target_port = new.port
+            redis.client.client_kill_filter(*connections_to(redis, ["mget"]))
+            with suppress(UnavailableError):
+                await store.read(["s"], ())
+            redis.client.replicaof("127.0.0.1", new.port)
+            assert len(connections_to(redis)) == 3
+            with pytest.raises(UnavailableError):
+                await store.check_writable()
+            wait_for(lambda: not connections_to(redis))
+            await store.check_writable()
+
+    with RedisServer(tmp_path / "new") as new, Proxy(redis.port) as proxy:
+        asyncio.run(fail_over())
 
 
 @pytest.mark.parametrize("product", ["redis", "valkey"])

@@ -4,11 +4,14 @@ import asyncio
 import math
 import os
 import random
+import threading
 import time
 from contextlib import ExitStack
+from functools import partial
 from itertools import count
 
 import pytest
+from redis.crc import key_slot
 
 from harness.servers import RedisServer, redis_cluster
 from rollcast_service.settings import Settings
@@ -180,6 +183,19 @@ def test_namespaces_share_nothing(opened, place):
     first.add("s", [1])
     assert (first.settle_capacity(700), second.settle_capacity(500)) == (700, 500)
     assert (second.get("s"), second.count_series(), first.count_series()) == (None, 0, 1)
+
+
+@pytest.mark.slow
+def test_a_write_waits_for_a_moving_partition_without_touching_it(opened, tmp_path):
+    with redis_cluster(tmp_path, size=2) as nodes:
+        store = opened(redis=nodes[0].url)
+        store.add("s", [1])
+        source, target = sorted((node.client for node in nodes), key=lambda client: -client.dbsize())
+        set_slot = partial(source.execute_command, "CLUSTER", "SETSLOT", key_slot(source.randomkey()))
+        set_slot("MIGRATING", target.execute_command("CLUSTER", "MYID"))
+        threading.Timer(0.2, set_slot, ["STABLE"]).start()
+        assert store.add("s", [2])  # which deletes the column's key, to make a larger one
+        assert store.get("s").columns == {VALUE: points([1, 2])}
 
 
 def fill(store, series_id="s"):

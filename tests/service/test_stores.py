@@ -45,7 +45,7 @@ def test_the_501st_point_evicts_the_oldest(service):
 def test_any_order_repetition_or_batching_gives_the_same_buffer(service, seed):
     rng, name = np.random.default_rng(seed), f"shuffled-{seed}"
     count = int(rng.choice([40, 520, 1300]))
-    # From nearly in order, which rings take without a rewrite, to wholly shuffled.
+    # From nearly in order, which columns take without a rewrite, to wholly shuffled.
     steps = np.concatenate([np.arange(count), rng.integers(count, size=count // 50)])
     steps = steps[np.argsort(steps + rng.normal(0, [0.2, 3, 30, 3000][seed % 4], len(steps)))].tolist()
     points = [
@@ -62,7 +62,7 @@ def test_any_order_repetition_or_batching_gives_the_same_buffer(service, seed):
     assert buffer(service, name) == expected
 
 
-def test_late_points_and_corrections_land_rightly_at_every_place_in_a_ring(service):
+def test_late_points_and_corrections_land_rightly_at_every_place_in_a_column(service):
     rng, held = np.random.default_rng(0), {}
     for arrival, newest in enumerate(range(400, 2600, 14)):
         steps = {*range(newest - 14 if held else 0, newest, 2), *(newest - rng.integers(1, rng.choice([9, 700]), 3))}
@@ -170,5 +170,5 @@ def test_the_buffer_is_lowered_only_on_request(serve, store_options):
     sent = []
     assert restarted("--buffer", 700) == sent[-700:]
     assert restarted() == sent[-700:]
-    assert restarted("--buffer", 900) == sent[-710:]
+    assert restarted("--buffer", 900) == sent[-720:]  # with ten that had not yet gone into the history
     assert restarted("--buffer", 100, "--shrink-buffer") == sent[-100:]

@@ -155,9 +155,12 @@ class RedisConnection:
 
     async def probe_each_connection(self, script: str, partitions: Sequence[bytes]) -> None:
         """The same on every idle connection, since one that only reads would never learn of a failover."""
-        count = 1 if isinstance(self._client, RedisCluster) else min(self._most_calls_out, _POOL_SIZE)
-        probes = [self.probe(script, partitions) for _ in range(max(count - self._calls_out, 1))]
-        _raise_first(await asyncio.gather(*probes, return_exceptions=True))
+        in_use = 1 if isinstance(self._client, RedisCluster) else min(self._most_calls_out, _POOL_SIZE)
+        # Calls that are out at once each take a connection of their own.
+        probes = [self.probe(script, partitions) for _ in range(max(in_use - self._calls_out, 1))]
+        outcomes = await asyncio.gather(*probes, return_exceptions=True)
+        self._most_calls_out = in_use  # or else the probes themselves would make the pool grow
+        _raise_first(outcomes)
 
     async def ask_each_node(self, partitions: Sequence[bytes], *command: Argument) -> dict[str, Any]:
         """The replies by address. That of a node which does not know or allow the command is None."""
