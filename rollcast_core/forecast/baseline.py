@@ -32,6 +32,7 @@ _ENOUGH_TESTS = 91
 """A profile counts once it has been tried on so many steps, or on a quarter of its season."""
 _SMOOTHED_OVER = 40 * MINUTE
 """A few weeks of short steps make a noisy profile."""
+_EDGE = 3
 _DECISIVENESS = 9
 """A rule's weight is its error to the minus this."""
 _RESTING_SHARE = 0.3
@@ -149,7 +150,10 @@ def _without_profile(
         # The newest steps have no later neighbours, so those of a cycle earlier stand in.
         side, length = smoothing // 2, profile.shape[1]
         wrapped = np.concatenate([profile[:, :side], profile, profile[:, -season : side - season]], axis=1)
-        profile = np.mean([wrapped[:, at : at + length] for at in range(smoothing)], axis=0)
+        change = np.mean([wrapped[:, at : at + length] for at in range(smoothing)], axis=0) - profile
+        # What would move by more than noise does is an edge, and stays sharp.
+        noise = np.median(np.abs(change[:, -season::smoothing]), axis=1, keepdims=True)
+        profile += change.clip(-_EDGE * noise, _EDGE * noise)
     return history[:, season:] - profile[:, :-season], profile[:, np.arange(horizon) % season - season]
 
 

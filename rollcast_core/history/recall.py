@@ -13,13 +13,14 @@ from rollcast_core.history.summaries import Summaries, starts_of_runs
 from rollcast_core.preprocess.counters import read_register
 from rollcast_core.preprocess.frames import covariate_grid, leading_columns, target_grid
 from rollcast_core.preprocess.grid import Grid
-from rollcast_core.preprocess.kinds import AGGREGATES, detect_kind, own_step, plain_kind
+from rollcast_core.preprocess.kinds import AGGREGATES, detect_kind, plain_kind
 from rollcast_core.preprocess.resampling import StepNumbering
 from rollcast_core.preprocess.strays import count_strays
 from rollcast_core.preprocess.wild import wild_readings
-from rollcast_core.spec import ModelSpec
+from rollcast_core.spec import DEFAULT_BUFFER, ModelSpec
 from rollcast_core.table import LARGEST_NUMBER, NO_POINTS, VALUE, Points, Series, join_points, make_points
 from rollcast_core.time.clock import DAY, HOUR, MINUTE, SECOND, to_wall
+from rollcast_core.time.step_inference import infer_step
 from rollcast_core.time.steps import Step
 
 _PARTS_OF_A_STEP = 4
@@ -73,6 +74,13 @@ def held_values(summaries: Summaries, how: Aggregate) -> Points:
     return held
 
 
+def _with_wild_readings(rows: Summaries) -> Ints:
+    high = wild_readings(rows.peak, (), beyond_doubt=True)
+    # A low one leaves the peak as it is, and drags the mean away from it.
+    low = np.setdiff1d(wild_readings(rows.peak - rows.mean, ()), wild_readings(rows.peak, ()))
+    return np.concatenate([high, low, wild_readings(rows.mean, (), beyond_doubt=True)])
+
+
 @dataclass(frozen=True)
 class _Recall:
     """Of one column, from one instant to another."""
@@ -90,7 +98,7 @@ class _Recall:
             return self.buffer
         has_categories = np.fmax.reduce(np.append(older.final, self.buffer["value"])) > LARGEST_NUMBER
         how = "last" if has_categories else grid.aggregate or AGGREGATES[self.kind]
-        native = own_step(self.buffer, grid.zone, self.kind) or grid.step
+        native = infer_step(self.buffer["time"][-DEFAULT_BUFFER:], grid.zone) or grid.step
         gaps = older.first[1:] - older.last[:-1]
         has_same_rate = not len(gaps) or abs(np.median(gaps) / native.duration - 1) < 0.25
         if older.size.max() == 1 and (has_same_rate or self.kind in ("state", "events")):
@@ -135,9 +143,8 @@ class _Recall:
 
         # Spread over several parts, a wild reading would pass for a change of level.
         is_sound = np.ones(rows.rows, dtype=bool)
-        if len(wide := np.flatnonzero((rows.size > 1) | (spacing > part.duration))):
-            for values in (level, rows.peak):
-                is_sound[wide[wild_readings(values[wide], (), beyond_doubt=True)]] = False
+        wide = np.flatnonzero((rows.size > 1) | (spacing > part.duration))
+        is_sound[wide[_with_wild_readings(rows.take(wide))]] = False
         mean, highest, covered = spread(spans.take(is_sound), edges)
 
         widths = np.diff(edges)
@@ -159,7 +166,9 @@ class _Recall:
     def _events(self, older: Summaries) -> Points:
         numbering = StepNumbering.local(Step.lasting(self._whole), self.grid.zone, self.until)
         edges = self._edges(numbering, older, int(older.last[-1]))
-        spans = spans_of(older, SECOND, older.total)
+        to_next_edge = edges[edges.searchsorted(older.last, side="right")] - older.last
+        usual_gap = (older.last - older.first) // np.maximum(older.size - 1, 1)
+        spans = spans_of(older, np.minimum(usual_gap, to_next_edge), older.total)
         mean, _, covered = spread(spans._replace(level=older.total / (spans.end - spans.start)), edges)
         return make_points(edges[:-1], mean * covered)[covered > 0]
 

@@ -43,7 +43,8 @@ def spacings(summaries: Summaries, native: int) -> Ints:
     least, usual = nearby[:, 0], nearby[:, _NEIGHBOURS]
     # Rows that are all alike lack no points: a shop's lunch break makes them look as if they did.
     is_steady = (least == usual) & (summaries.size > 1)
-    return np.maximum(np.where((least > 0.6 * native) & (least < 1.5 * native) & ~is_steady, native, usual), 1)
+    is_native = (least > 0.6 * native) & (least < 1.5 * native) & (usual < 5 * native) & ~is_steady
+    return np.maximum(np.where(is_native, native, usual), 1)
 
 
 def spans_of(summaries: Summaries, last_lasts: Ints | int, level: Floats) -> Spans:

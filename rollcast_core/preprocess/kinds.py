@@ -38,6 +38,7 @@ _SILENCE_MEANS: dict[SeriesKind, str] = {
 _FEWEST_POINTS = 6
 _VOTERS = 200
 _SWITCH_POSITIONS = 5
+_BURST_RATE = 10
 _REPEATED_SHARE = 0.1
 
 
@@ -136,7 +137,7 @@ def own_step(
         return step
     kind, gaps = kind or detect_kind(points, aggregate).kind, np.diff(times)
     if kind not in ("state", "events"):
-        return step
+        return _after_a_burst(times, step, zone)
     if _are_dates(gaps):
         return step if on_time_share(gaps, step.duration) > 0.3 and gaps.min() > 5 * DAY else Step(1, "days")
     # Two changes a day make a daily pattern, which takes hours to show.
@@ -151,6 +152,13 @@ def shared_step(columns: Sequence[Points], zone: str, kind: SeriesKind) -> Step 
         if step := own_step(points, zone, kind):
             votes[step] += len(points)
     return votes.most_common(1)[0][0] if votes else None
+
+
+def _after_a_burst(times: Ints, step: Step, zone: str) -> Step:
+    """A burst fills the buffer, and would set the step for long after the feed has gone back to its own."""
+    gaps = np.diff(times[-4:])
+    has_slowed = gaps.min() > _BURST_RATE * step.duration and np.ptp(gaps) < gaps.min() / 10
+    return (infer_step(times[-4:], zone) or step) if has_slowed else step
 
 
 def _amount_or_events(values: Floats, gaps: Ints, spacing: int) -> DetectedKind:

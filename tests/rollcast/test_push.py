@@ -47,9 +47,10 @@ def stored(service, series_id):
     return get(service, "observations", series_id)["observations"]
 
 
-def test_only_what_the_buffer_keeps_is_sent_with_progress(service, push_file):
+def test_the_buffer_and_the_history_are_sent_with_progress(service, push_file):
     status, out, err = push_file(service, "time,visits", [(naive(hour), hour % 97) for hour in range(800)])
-    assert (status, "500 points to 'visits'" in out, "500/500" in err) == (0, True, True), err
+    assert (status, "800 points to 'visits'" in out, "800/800" in err) == (0, True, True), err
+    assert get(service, "history", "visits")["history"]["value"] == [hour % 97 for hour in range(800)]
     assert stored(service, "visits") == {
         "timestamp": [iso(START + hour * HOUR) for hour in range(300, 800)],
         "value": [hour % 97 for hour in range(300, 800)],

@@ -46,13 +46,13 @@ def test_gauges_are_the_forecast_at_each_horizon(service):
 
 
 def test_series_that_cannot_answer_are_marked_and_cost_the_others_nothing(service):
-    for name, step in {"hourly": HOUR, "too fast": 15, "too slow": 24 * HOUR}.items():
+    for name, step in {"hourly": HOUR, "fast": 15, "too slow": 24 * HOUR}.items():
         push(service, observations(f"mixed {name}", daily_wave(100), step=step))
     push(service, observations("mixed one point", [1]))
     gauges = scrape(service, prefix="mixed ", series="mixed unknown", horizon="4h")
     available = {key[1].removeprefix("mixed "): value for key, value in gauges.items() if key[0] == "_available"}
-    assert available == {"hourly": 1, "too fast": 0, "too slow": 0, "one point": 0, "unknown": 0}
-    assert {key[1] for key in gauges if key[0] == ""} == {"mixed hourly"}
+    assert available == {"hourly": 1, "fast": 1, "too slow": 0, "one point": 0, "unknown": 0}
+    assert {key[1] for key in gauges if key[0] == ""} == {"mixed hourly", "mixed fast"}
 
 
 @pytest.mark.parametrize(

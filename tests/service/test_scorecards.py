@@ -1,5 +1,7 @@
 """Scoring a batch at once gives what a plain loop over one series gives."""
 
+from itertools import cycle
+
 import numpy as np
 import pytest
 
@@ -51,18 +53,28 @@ def test_the_sums_equal_a_plain_loop_through_gaps_jumps_and_repeats(seed):
     for batch in zip(*issued, strict=True):
         cards = Scorecards(packed, Leads(STEP, 1, HORIZON))
         added += cards.update(batch, np.zeros(40, bool)).added[:, :4]
-        packed = cards.pack()
+        packed = [card for card, _ in cards.pack()]
     expected = list(map(plain_sums, values, issued))
-    np.testing.assert_allclose(cards.cards["sums"], expected, rtol=1e-5)
-    np.testing.assert_allclose(added, expected, rtol=1e-5)
+    np.testing.assert_allclose(cards.recent_sums, expected, rtol=1e-5)
+    np.testing.assert_allclose(added[:, :2], np.array(expected)[:, :2])
 
 
-def test_the_sums_outlast_a_change_of_horizon():
-    rng, is_open = np.random.default_rng(0), np.zeros(1, bool)
-    values, cards = rng.normal(size=100), Scorecards([b""], Leads(STEP, 1, HORIZON))
-    for origin in (50, 53):
-        cards.update([forecast(values, origin, rng)], is_open)
-    cards = Scorecards(cards.pack(), Leads(STEP, 1, 9))
-    for origin in (54, 56):
-        cards.update([forecast(values, origin, rng, 9)], is_open)
-    assert cards.cards["sums"][0, 0] == 3 + 2
+def scored_in_turn(values, origins, horizons):
+    rng, packed = np.random.default_rng(0), b""
+    for origin, horizon in zip(origins, cycle(horizons)):
+        cards = Scorecards([packed], Leads(STEP, 1, horizon))
+        cards.update([forecast(values, origin, rng, horizon)], np.zeros(1, bool))
+        [(packed, _)] = cards.pack()
+    return cards
+
+
+def test_replicas_with_different_horizons_score_every_step():
+    values = np.random.default_rng(0).normal(size=100)
+    assert scored_in_turn(values, range(30, 91), [5, 9]).recent_sums[0, 0] == 60
+
+
+def test_old_errors_are_forgotten():
+    values = np.random.default_rng(0).normal(size=700) * np.where(np.arange(700) < 300, 1000, 1)
+    cards = scored_in_turn(values, range(30, 700), [HORIZON])
+    steps, _, error, _ = cards.recent_sums[0]
+    assert (steps + cards.cards["forgotten"][0], 168 <= steps < 345, error / steps < 2) == (669, True, True)

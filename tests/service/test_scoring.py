@@ -66,7 +66,7 @@ def test_scores_and_model_totals_match_a_computation_by_hand(service, burst):
     for first in range(HISTORY, len(values), burst):
         issued[min(first + burst, len(values))] = send(service, name, values[first : first + burst], first)
 
-    scored, in_band, error, naive_error = expected = by_hand(values, issued)
+    scored, in_band, error, naive_error = by_hand(values, issued)
     assert scored == {1: 16, 4: 12, 9: 12}[burst]
     scores = get(service, "scores", name)
     assert (scores["scored"], scores["leads"], scores["model"]) == (scored, [1, HORIZON], "baseline")
@@ -74,7 +74,54 @@ def test_scores_and_model_totals_match_a_computation_by_hand(service, burst):
         [error / scored, naive_error / scored, 1 - error / naive_error, in_band / scored], rel=1e-5
     )
     wait_for(lambda: totals(service)[0] - before[0] >= scored)
-    assert totals(service) - before == pytest.approx(expected, rel=1e-5)
+    added, usual_change = totals(service) - before, np.abs(values[SEASON:] - values[:-SEASON]).mean()
+    assert added[:2].tolist() == [scored, in_band]
+    assert added[2:] == pytest.approx([error / usual_change, naive_error / usual_change], rel=0.2)
+
+
+def test_a_large_series_weighs_no_more_in_the_totals_than_a_small_one(service):
+    added = []
+    for scale in (1e-3, 1e9):
+        values, before = scale * daily_wave(HISTORY + HORIZON), totals(service)
+        send(service, f"scale-{scale}", values[:HISTORY], 0)
+        send(service, f"scale-{scale}", values[HISTORY:], HISTORY)
+        wait_for(lambda before=before: totals(service)[0] - before[0] == HORIZON)
+        added.append(totals(service) - before)
+    assert added[0] == pytest.approx(added[1], rel=1e-3)
+
+
+@pytest.mark.parametrize("is_corrected", [True, False])
+def test_an_absurd_value_spoils_no_score(service, is_corrected):
+    name, values, before = f"absurd-{is_corrected}", daily_wave(HISTORY + SEASON + 3), totals(service)
+    send(service, name, values[:HISTORY], 0)
+    send(service, name, [3.4e38], HISTORY)
+    for first in range(HISTORY if is_corrected else HISTORY + 1, len(values)):
+        send(service, name, values[first : first + 1], first)
+    scores = get(service, "scores", name)
+    assert scores["scored"] == SEASON + 2 + is_corrected
+    assert max(scores["mae"], scores["seasonal_naive_mae"]) < 0.5
+    assert (totals(service) - before).max() < 2 * scores["scored"]
+
+
+def test_scores_outlast_a_service_that_does_not_score(serve, store_options):
+    values, scoring = daily_wave(HISTORY + 5), serve("--horizon", HORIZON, *store_options, "--batch-interval", 1000)
+    send(scoring, "s", values[:HISTORY], 0)
+    send(scoring, "s", values[HISTORY:-1], HISTORY)
+    send(serve("--no-scoring", *store_options), "s", values[-1:], len(values) - 1)
+    assert get(scoring, "scores", "s")["scored"] == 5
+
+
+def test_a_restart_of_redis_counts_no_step_twice(serve, tmp_path):
+    with RedisServer(tmp_path / "redis", *FSYNC_ALWAYS) as redis:
+        service, values = serve("--redis", redis.url), daily_wave(HISTORY + 11)
+        send(service, "s", values[:HISTORY], 0)
+        for first in range(HISTORY, len(values) - 1):
+            send(service, "s", values[first : first + 1], first)
+        redis.kill()
+        redis.start()
+        wait_for(service.is_ready)
+        send(service, "s", values[-1:], len(values) - 1)
+        assert get(service, "scores", "s")["scored"] == service.metric("scored_steps_total") == 11
 
 
 def test_history_alone_is_not_scored(service):
