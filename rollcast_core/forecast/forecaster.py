@@ -10,7 +10,7 @@ import numpy as np
 
 from rollcast_core.errors import RollcastError
 from rollcast_core.forecast.long_view import apply_long_view, long_view_spec
-from rollcast_core.forecast.notes import closed_note, feature_notes, history_notes
+from rollcast_core.forecast.notes import closed_note, feature_notes, history_notes, silence_notes
 from rollcast_core.forecast.prediction import predict, too_little_history
 from rollcast_core.forecast.results import Forecasts, Leads, Method, without_noise
 from rollcast_core.history.recall import needs_history, recall
@@ -107,13 +107,13 @@ class ModelForecaster:
             closed=closed,
             zone=spec.zone,
         )
-        if not self.network:
-            apply_long_view(forecasts, stored, spec)
+        seen_whole = set() if self.network else apply_long_view(forecasts, stored, spec)
         forecasts.quantiles = without_noise(forecasts.quantiles)
         notes = chain(
             ((row, self.note) for row in range(len(batch))) if self.note else (),
             objections.items(),
-            history_notes(batch, frames, windows, spec),
+            history_notes(frames, windows, spec),
+            ((row, note) for row, note in silence_notes(batch, frames, windows, spec) if row not in seen_whole),
             ((row, closed_note(len(leads))) for row, leads in forecasts.closed.items()),
             feature_notes(batch, frames, spec),
         )

@@ -11,13 +11,13 @@ from functools import lru_cache
 import numpy as np
 
 from rollcast_core.arrays import Floats, Floats32, Ints
-from rollcast_core.forecast.baseline import SPREADS
-from rollcast_core.forecast.prediction import predict
+from rollcast_core.forecast.baseline import SPREADS, Baseline
 from rollcast_core.forecast.results import Forecasts
 from rollcast_core.history.recall import recall
 from rollcast_core.history.tiers import FINE_SPAN, FINEST_SLOT
 from rollcast_core.preprocess.frames import Frames
 from rollcast_core.preprocess.kinds import AGGREGATES
+from rollcast_core.preprocess.windows import Windows
 from rollcast_core.spec import MEDIAN, ModelSpec
 from rollcast_core.table import Points, Series
 from rollcast_core.time.clock import DAY, HOUR, MINUTE, WEEK
@@ -27,6 +27,8 @@ from rollcast_core.time.steps import Step
 _TAKEN_OVER_AFTER = 30 * MINUTE
 _FEWEST_CLOSED = 0.05
 """The share of empty steps that it takes to look for closing hours."""
+_NEWEST_STEPS, _FAR_OFF = 3, 6
+"""It has left its pattern if so many steps are off by so many times what one in ten is."""
 _CLEAR_PATTERN = 0.7
 """The variance of the changes over a cycle, as a share of that over parts of one."""
 
@@ -45,19 +47,23 @@ def long_view_spec(spec: ModelSpec) -> ModelSpec | None:
     return spec.baseline.replacing(step=Step.lasting(FINEST_SLOT), context=FINE_SPAN // FINEST_SLOT, horizon=horizon)
 
 
-def apply_long_view(forecasts: Forecasts, batch: Sequence[Series], spec: ModelSpec) -> None:
-    """Changes the quantiles of the baseline's forecasts in place, for the series that have a pattern to follow."""
+def apply_long_view(forecasts: Forecasts, batch: Sequence[Series], spec: ModelSpec) -> set[int]:
+    """Changes the baseline's forecasts in place for the series that keep to a pattern, and returns their rows."""
+    changed: set[int] = set()
     if not (long_spec := long_view_spec(spec)):
-        return
+        return changed
     rows = [row for row, series in enumerate(batch) if series.histories or len(series.target) > spec.context]
     for kind in {forecasts.kinds[row] for row in rows}:
         own_rows, own_spec = [row for row in rows if forecasts.kinds[row] == kind], long_spec.replacing(kind=kind)
         recalled = [recall(batch[row], own_spec) for row in own_rows]
         frames = Frames.from_series(recalled, own_spec)
-        quantiles, windows, _ = predict(frames, own_spec, None)
+        # A summary turns a jump into a slope, which would pass for a trend. The baseline finds a steady one itself.
+        windows = Windows(frames, own_spec, with_trends=False)
+        quantiles = windows.restore(Baseline(own_spec, windows.kinds)(windows.inputs))
         for at, row in enumerate(own_rows):
-            if not _has_pattern(windows.inputs.history[at, 0, -windows.steps[at, 0] :], long_spec.step):
+            if not _keeps_to_a_pattern(windows.inputs.history[at, 0, -windows.steps[at, 0] :], long_spec.step):
                 continue
+            changed.add(row)
             leads = np.arange(forecasts.leads.first, forecasts.leads.last + 1)
             ahead = forecasts.origins[row] + leads * spec.step.width
             long_times = frames.origins[at] + np.arange(1, long_spec.horizon + 1) * long_spec.step.width
@@ -69,9 +75,11 @@ def apply_long_view(forecasts: Forecasts, batch: Sequence[Series], spec: ModelSp
                 closed = usually_closed(recalled[at].target["time"], ahead, long_spec.step, spec.zone)
                 if closed.any():
                     forecasts.closed[row] = tuple(closed.nonzero()[0].tolist())
+    return changed
 
 
-def _has_pattern(cells: Floats32, step: Step) -> bool:
+def _keeps_to_a_pattern(cells: Floats32, step: Step) -> bool:
+    """A series that has just left its pattern, as a disk that starts to fill has, is better seen from close by."""
     per_hour = round(HOUR / step.duration)
     hours = cells[len(cells) % per_hour :].reshape(-1, per_hour).mean(axis=1)
 
@@ -79,11 +87,22 @@ def _has_pattern(cells: Floats32, step: Step) -> bool:
         return float(np.var(hours[lag:] - hours[:-lag]))
 
     cycles = [round(cycle / (per_hour * step.duration)) for cycle in (DAY, WEEK)]
-    return any(
-        variance(cycle) < _CLEAR_PATTERN * (variance(cycle // 2) + variance(cycle // 4)) / 2
+    clear = [
+        cycle * per_hour
         for cycle in cycles
         if len(hours) >= cycle + cycles[0] // 2
-    )
+        and variance(cycle) < _CLEAR_PATTERN * (variance(cycle // 2) + variance(cycle // 4)) / 2
+    ]
+    if not clear:
+        return False
+    usual, newest = min(_departures(cells[lag:] - cells[:-lag]) for lag in clear)
+    return newest <= _FAR_OFF * usual + 1e-4  # the cells are scaled, so that is only rounding
+
+
+def _departures(changes: Floats32) -> tuple[float, float]:
+    """How far from their median one change in ten lies, and how far all of the newest do."""
+    sizes = np.abs(changes - np.sort(changes)[len(changes) // 2])
+    return float(np.sort(sizes)[len(sizes) * 9 // 10]), float(sizes[-_NEWEST_STEPS:].min())
 
 
 def _blend_in(forecasts: Forecasts, row: int, coarse: Floats, starts: Ints, buffer: Points, spec: ModelSpec) -> None:

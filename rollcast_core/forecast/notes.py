@@ -17,8 +17,8 @@ RowNotes = Iterator[tuple[int, str]]
 _NAMES_SHOWN = 10
 
 
-def history_notes(batch: Sequence[Series], frames: Frames, windows: Windows, spec: ModelSpec) -> RowNotes:
-    """Yields a row and a note for each thing that was odd in a history, such as wild readings or a long silence."""
+def history_notes(frames: Frames, windows: Windows, spec: ModelSpec) -> RowNotes:
+    """Yields a row and a note for each thing that was odd in a history, such as wild readings."""
     for row, notes in frames.notes.items():
         yield from ((row, note) for note in notes)
     for row in sorted(set(windows.set_aside.nonzero()[0].tolist())):
@@ -26,10 +26,10 @@ def history_notes(batch: Sequence[Series], frames: Frames, windows: Windows, spe
         yield row, f"set aside {count} wild reading{'s' if count > 1 else ''}"
     for row, (steps, _) in windows.flatlines.items():
         yield row // len(spec.targets), f"the value has not changed for {steps} steps: the sensor may be stuck"
-    yield from _silence_notes(batch, frames, windows, spec)
 
 
-def _silence_notes(batch: Sequence[Series], frames: Frames, windows: Windows, spec: ModelSpec) -> RowNotes:
+def silence_notes(batch: Sequence[Series], frames: Frames, windows: Windows, spec: ModelSpec) -> RowNotes:
+    """Yields a row and a note for each window that starts anew after a long silence."""
     steps = windows.steps[:, 0]
     short = np.flatnonzero(steps < spec.context)
     if not len(short):

@@ -78,6 +78,8 @@ def _with_wild_readings(rows: Summaries) -> Ints:
     high = wild_readings(rows.peak, (), beyond_doubt=True)
     # A low one leaves the peak as it is, and drags the mean away from it.
     low = np.setdiff1d(wild_readings(rows.peak - rows.mean, ()), wild_readings(rows.peak, ()))
+    beside = np.minimum(rows.mean.take(low - 1, mode="clip"), rows.mean.take(low + 1, mode="clip"))
+    low = low[rows.mean[low] <= beside]
     return np.concatenate([high, low, wild_readings(rows.mean, (), beyond_doubt=True)])
 
 

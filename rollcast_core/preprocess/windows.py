@@ -50,7 +50,7 @@ class Windows:
         quantiles = windows.restore(network(windows.inputs))
     """
 
-    def __init__(self, frames: Frames, spec: ModelSpec) -> None:
+    def __init__(self, frames: Frames, spec: ModelSpec, with_trends: bool = True) -> None:
         self._spec, self._shape = spec, frames.targets.shape[:2]
         self._leads = spec.horizon + 1 - spec.first_lead
         cleaned = CleanedWindows(frames, spec)
@@ -69,7 +69,7 @@ class Windows:
         cells, seasons = cleaned.cells, spec.seasons
         self._bounds = Bounds.of(cells, cleaned.stats, self.kinds, spec)
         self.flatlines = find_flatlines(cells, cleaned.steps, self.kinds, seasons)
-        may_trend = np.ones(len(cells), dtype=bool)
+        may_trend = np.full(len(cells), with_trends)
         may_trend[cleaned.counters] = False
         self.trends = detrend(cells, cleaned.stats, cleaned.steps, may_trend, spec)
 

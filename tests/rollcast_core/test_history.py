@@ -230,3 +230,20 @@ def test_a_burst_of_fast_points_does_not_hide_an_hourly_feed():
     )
     assert str(found.leads.step) == "1h"
     assert np.abs(found.bands[0, 0, 1] - points["value"][-19:]).mean() < 8
+
+
+@pytest.mark.parametrize("change", ["fills", "jumps"])
+def test_a_series_that_has_just_left_its_pattern_is_followed(change):
+    points = feed(15 * SECOND, 22, noise=0.05)
+    since = np.arange(len(points)) - (len(points) - 1200)
+    points["value"] = points["value"] / 20 + 500 - (since.clip(min=0) / 20 if change == "fills" else 200 * (since > 0))
+    found, _ = forecast(points[:-960], horizon="4h")
+    assert np.abs(found.bands[0, 0, 1] - points["value"][-960:]).max() < 6
+
+
+def test_a_level_has_no_rows_while_it_is_closed_however_short_its_buffer():
+    points = feed(MINUTE, 20.5)
+    found, times = forecast(points[np.isin(points["time"] % DAY // HOUR, range(9, 17))], horizon="24h")
+    assert abs(len(found.closed[0]) - 16 * 60) < 10
+    assert set(np.delete(times, found.closed[0])[5:-5] % DAY // HOUR) <= set(range(8, 18))
+    assert not any("silence" in note for note in found.notes[0])
