@@ -1,14 +1,16 @@
 """Turns the series of a file into the observations that fill a service's buffers and histories."""
 
 from collections.abc import Iterator, Mapping
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
+from rollcast_core.arrays import Ints
 from rollcast_core.history.summaries import starts_of_runs
 from rollcast_core.history.tiers import DAYS
 from rollcast_core.table import Points, Series
-from rollcast_core.time.clock import DAY
+from rollcast_core.time.clock import DAY, to_wall
 
 _SPARE_DAYS = 3
 
@@ -45,6 +47,30 @@ def to_observations(series_id: str, series: Series, texts: Mapping[float, str]) 
         yield {"series_id": series_id, "timestamp": stamp, **rows[time]}
 
 
+def in_whole_days(
+    all_series: Mapping[str, Series], zones: Mapping[str, str], texts: Mapping[float, str], size: int
+) -> Iterator[list[dict[str, Any]]]:
+    """Yields the observations in batches of up to `size`, or one day if that is more.
+
+    A history takes corrections to an old day only if the whole day comes in one request.
+    """
+    batch: list[dict[str, Any]] = []
+    for series_id, series in all_series.items():
+        observations = to_observations(series_id, series, texts)
+        days = to_wall(_times(series), zones[series_id]) // DAY
+        for count in np.diff(np.flatnonzero(starts_of_runs(days)), append=len(days)).tolist():
+            if batch and len(batch) + count > size:
+                yield batch
+                batch = []
+            batch += islice(observations, count)
+    if batch:
+        yield batch
+
+
 def count_observations(series: Series) -> int:
     """Returns how many observations `to_observations` yields for the series."""
-    return len(np.unique(np.concatenate([points["time"] for points in (series.target, *series.features.values())])))
+    return len(_times(series))
+
+
+def _times(series: Series) -> Ints:
+    return np.unique(np.concatenate([points["time"] for points in (series.target, *series.features.values())]))

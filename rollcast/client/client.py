@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 # Well under the service's limits, so that no request holds a worker for long.
-_POINTS_PER_REQUEST = 10_000
+POINTS_PER_REQUEST = 10_000
 _BYTES_PER_REQUEST = MAX_BODY_BYTES // 4
 _FORECASTS_PER_REQUEST = 2000
 
@@ -322,7 +322,7 @@ class Client:
 
 
 def _bodies(observations: Iterator[Observation]) -> Iterator[tuple[list[Observation], bytes]]:
-    while chunk := list(islice(observations, _POINTS_PER_REQUEST)):
+    while chunk := list(islice(observations, POINTS_PER_REQUEST)):
         yield from _split(chunk)
 
 

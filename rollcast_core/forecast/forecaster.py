@@ -107,7 +107,7 @@ class ModelForecaster:
             closed=closed,
             zone=spec.zone,
         )
-        seen_whole = set() if self.network else apply_long_view(forecasts, stored, spec)
+        seen_whole = set() if self.network else apply_long_view(forecasts, stored, spec, windows.trends)
         forecasts.quantiles = without_noise(forecasts.quantiles)
         notes = chain(
             ((row, self.note) for row in range(len(batch))) if self.note else (),

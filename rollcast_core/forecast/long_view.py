@@ -1,7 +1,8 @@
-"""The baseline's view of whole weeks, for steps so short that its window holds less than that.
+"""The baseline's view of whole weeks and years, at steps where its window holds too few of them.
 
-Where the history shows a daily or weekly pattern, a forecast from three weeks takes over from the window's own. It runs
-at 5 minutes for faster feeds, and then takes over gradually, since the window knows best what comes next.
+Below an hour, a forecast from three weeks takes over from the window's own where they show a daily or weekly pattern,
+or that the window's trend is only a swing. For feeds faster than 5 minutes it runs at that step, and takes over
+gradually, since the window knows best what comes next. By the day, one from three years takes over.
 """
 
 import math
@@ -14,7 +15,8 @@ from rollcast_core.arrays import Floats, Floats32, Ints
 from rollcast_core.forecast.baseline import SPREADS, Baseline
 from rollcast_core.forecast.results import Forecasts
 from rollcast_core.history.recall import recall
-from rollcast_core.history.tiers import FINE_SPAN, FINEST_SLOT
+from rollcast_core.history.tiers import DAYS, FINE_SPAN, FINEST_SLOT
+from rollcast_core.preprocess.detrending import RemovedTrends
 from rollcast_core.preprocess.frames import Frames
 from rollcast_core.preprocess.kinds import AGGREGATES
 from rollcast_core.preprocess.windows import Windows
@@ -24,11 +26,14 @@ from rollcast_core.time.clock import DAY, HOUR, MINUTE, WEEK
 from rollcast_core.time.schedules import usually_closed
 from rollcast_core.time.steps import Step
 
+_DAILY = Step.lasting(DAY)
 _TAKEN_OVER_AFTER = 30 * MINUTE
 _FEWEST_CLOSED = 0.05
 """The share of empty steps that it takes to look for closing hours."""
 _NEWEST_STEPS, _FAR_OFF = 3, 6
 """It has left its pattern if so many steps are off by so many times what one in ten is."""
+_TWO_YEARS = 2 * 364
+_FEWEST_SWINGS = 10
 _CLEAR_PATTERN = 0.7
 """The variance of the changes over a cycle, as a share of that over parts of one."""
 
@@ -37,6 +42,8 @@ _CLEAR_PATTERN = 0.7
 def long_view_spec(spec: ModelSpec) -> ModelSpec | None:
     """The spec of the long view, if the baseline has a use for one under this spec."""
     duration = spec.step.duration
+    if spec.step == _DAILY and spec.context < DAYS:
+        return spec.baseline.replacing(context=DAYS)
     if duration >= HOUR or spec.context * duration >= FINE_SPAN:
         return None
     if duration >= FINEST_SLOT:
@@ -47,12 +54,22 @@ def long_view_spec(spec: ModelSpec) -> ModelSpec | None:
     return spec.baseline.replacing(step=Step.lasting(FINEST_SLOT), context=FINE_SPAN // FINEST_SLOT, horizon=horizon)
 
 
-def apply_long_view(forecasts: Forecasts, batch: Sequence[Series], spec: ModelSpec) -> set[int]:
-    """Changes the baseline's forecasts in place for the series that keep to a pattern, and returns their rows."""
+def apply_long_view(
+    forecasts: Forecasts, batch: Sequence[Series], spec: ModelSpec, trends: RemovedTrends | None
+) -> set[int]:
+    """Changes the baseline's forecasts in place where the long view knows better, and returns those rows.
+
+    `trends` are those that the windows have shown.
+    """
     changed: set[int] = set()
     if not (long_spec := long_view_spec(spec)):
         return changed
     rows = [row for row, series in enumerate(batch) if series.histories or len(series.target) > spec.context]
+    slopes = (
+        {}
+        if trends is None
+        else dict(zip(trends.rows.tolist(), trends.ahead[:, 0] * HOUR / spec.step.duration, strict=True))
+    )
     for kind in {forecasts.kinds[row] for row in rows}:
         own_rows, own_spec = [row for row in rows if forecasts.kinds[row] == kind], long_spec.replacing(kind=kind)
         recalled = [recall(batch[row], own_spec) for row in own_rows]
@@ -61,7 +78,11 @@ def apply_long_view(forecasts: Forecasts, batch: Sequence[Series], spec: ModelSp
         windows = Windows(frames, own_spec, with_trends=False)
         quantiles = windows.restore(Baseline(own_spec, windows.kinds)(windows.inputs))
         for at, row in enumerate(own_rows):
-            if not _keeps_to_a_pattern(windows.inputs.history[at, 0, -windows.steps[at, 0] :], long_spec.step):
+            cells, targets = windows.inputs.history[at, 0, -windows.steps[at, 0] :], len(spec.targets)
+            slope = slopes.get(row * targets, 0) / (windows.scale[at * targets] or 1)
+            if (spec.aggregate or AGGREGATES[kind]) == "sum":
+                slope *= long_spec.step.duration / spec.step.duration
+            if not _knows_better(cells, slope, long_spec.step):
                 continue
             changed.add(row)
             leads = np.arange(forecasts.leads.first, forecasts.leads.last + 1)
@@ -78,10 +99,16 @@ def apply_long_view(forecasts: Forecasts, batch: Sequence[Series], spec: ModelSp
     return changed
 
 
+def _knows_better(cells: Floats32, slope: float, step: Step) -> bool:
+    """`slope` is the window's trend over an hour, on the scale of the cells."""
+    if step == _DAILY:
+        return not slope and len(cells) > _TWO_YEARS
+    return _keeps_to_a_pattern(cells, step) or _is_a_usual_swing(slope, cells, step)
+
+
 def _keeps_to_a_pattern(cells: Floats32, step: Step) -> bool:
     """A series that has just left its pattern, as a disk that starts to fill has, is better seen from close by."""
-    per_hour = round(HOUR / step.duration)
-    hours = cells[len(cells) % per_hour :].reshape(-1, per_hour).mean(axis=1)
+    per_hour, hours = round(HOUR / step.duration), _by_the_hour(cells, step)
 
     def variance(lag: int) -> float:
         return float(np.var(hours[lag:] - hours[:-lag]))
@@ -97,6 +124,22 @@ def _keeps_to_a_pattern(cells: Floats32, step: Step) -> bool:
         return False
     usual, newest = min(_departures(cells[lag:] - cells[:-lag]) for lag in clear)
     return newest <= _FAR_OFF * usual + 1e-4  # the cells are scaled, so that is only rounding
+
+
+def _is_a_usual_swing(slope: float, cells: Floats32, step: Step) -> bool:
+    """Whether the series has often moved by so much an hour, up and down alike, as a turbine's power does."""
+    hours = _by_the_hour(cells, step)
+    rises, falls = (int(np.count_nonzero(sign * np.diff(hours) > abs(slope) / 2)) for sign in (1, -1))
+    if not slope or min(rises, falls) < max(_FEWEST_SWINGS, (rises + falls) / 3):
+        return False
+    before = hours[: len(hours) * 9 // 10]
+    return bool(before.min() - np.ptp(before) / 10 <= hours[-1] <= before.max() + np.ptp(before) / 10)
+
+
+def _by_the_hour(cells: Floats32, step: Step) -> Floats32:
+    per_hour = round(HOUR / step.duration)
+    hours: Floats32 = cells[len(cells) % per_hour :].reshape(-1, per_hour).mean(axis=1)
+    return hours
 
 
 def _departures(changes: Floats32) -> tuple[float, float]:

@@ -5,8 +5,13 @@ import pytest
 
 from rollcast_core.file_options import FileOptions
 from rollcast_core.forecast import scores
+from rollcast_core.forecast.forecaster import ModelForecaster
+from rollcast_core.forecast.stored import as_stored
+from rollcast_core.spec import ModelSpec
 from rollcast_core.table import Series, SeriesTable
 from rollcast_core.time.steps import Step
+from rollcast_training.data.panel import Panel
+from rollcast_training.data.splits import whole
 from rollcast_training.evaluation.backtest import Backtest
 from rollcast_training.evaluation.scores import evaluate, score
 from tests.model_training.tiny import table_of, trained, untrained
@@ -83,3 +88,16 @@ def test_hiding_inputs_changes_the_forecasts_and_not_the_actuals():
 def test_an_all_zero_series_has_no_mape_and_counts_its_zeros():
     found = trained(table=table_of(np.zeros(400))).scores["test"]
     assert (found.mape, found.mase, found.zeros_left_out) == (None, None, 55 * 6)
+
+
+@pytest.mark.parametrize(("step", "count", "horizon"), [("15min", 3000, 24), ("1min", 15_000, 90), ("1d", 1200, 14)])
+def test_the_baseline_is_backtested_with_the_history_that_the_service_has(step, count, horizon):
+    spec = ModelSpec(step=step, horizon=horizon)
+    values = daily_wave(count, noise=2, period=spec.step.seasons[0])
+    points = hourly(values, step=spec.step.duration // 10**6)
+    part = whole(Panel.build(SeriesTable({"one": Series(points)}, spec.step), spec)).thinned(12)
+    end = part.origins[-1] + 1
+    [(_, served)] = ModelForecaster(spec, None).forecast([as_stored(Series(points[:end]), spec, 500)])
+    [(_, from_the_buffer)] = ModelForecaster(spec, None).forecast([Series(points[end - 500 : end])])
+    np.testing.assert_allclose(Backtest.of(part, None).output[-1], served.quantiles[0], atol=0.01)
+    assert np.abs(served.quantiles - from_the_buffer.quantiles).max() > 0.1

@@ -247,3 +247,12 @@ def test_a_level_has_no_rows_while_it_is_closed_however_short_its_buffer():
     assert abs(len(found.closed[0]) - 16 * 60) < 10
     assert set(np.delete(times, found.closed[0])[5:-5] % DAY // HOUR) <= set(range(8, 18))
     assert not any("silence" in note for note in found.notes[0])
+
+
+def test_a_ramp_like_many_before_it_is_no_trend():
+    rng, points = np.random.default_rng(0), feed(10 * MINUTE, 22)
+    gusts = np.convolve(rng.normal(size=len(points)), np.hanning(40), "same")
+    points["value"] = (400 * gusts).clip(0, 3600)
+    points["value"][-600:] = np.arange(-570, 30).clip(min=0) * 100 + rng.normal(50, 10, 600)
+    assert forecast(points[-500:], horizon="48h")[0].bands[0, 0, 1].max() > 10_000
+    assert forecast(points, horizon="48h")[0].bands[0, 0, 1].max() < 4000

@@ -107,6 +107,7 @@ def test_a_request_may_reach_further_than_usual_and_past_2000_steps_gets_a_coars
     end = iso(START + 15 * DAY)
     assert get(service, "forecast", "rate", end=end)["forecast"]["timestamp"][-1] == end
     assert service.http.get("/forecast/rate?horizon=100y").status_code == 422
+    assert service.http.get("/history/rate?step=999999999y").status_code == 422
 
 
 @pytest.mark.parametrize(
@@ -130,6 +131,8 @@ def test_a_file_gets_the_forecast_that_the_service_gives_once_it_is_pushed(
     assert served["timestamp"] == offline["timestamp"].tolist()
     for column in ("value", "p10", "p90"):
         assert served[column] == pytest.approx(offline[column].tolist(), rel=1e-3)
+    main(["push", str(file), "--url", service.url])
+    assert b"too old" not in capsysbinary.readouterr().out
     with Client(service.url) as client:
         assert len(client.history(name, step="1d")) == days
 

@@ -57,8 +57,6 @@ class Panel:
     """The series that come too slowly for the step, by number, and how the baseline answers them in service."""
     set_aside: int
     """The readings that are wild beyond doubt. They are left out, so that they are neither learned nor scored."""
-    sources: list[Series]
-    """The points of each series."""
 
     @classmethod
     def build(cls, table: SeriesTable, spec: ModelSpec) -> Self:
@@ -94,8 +92,7 @@ class Panel:
             positions.append(piece.steps - first_step + end - size)
         axis = np.concatenate([piece.origin + piece.steps * spec.step.width for piece in pieces])
         series = np.repeat([piece.series for piece in pieces], [len(piece.steps) for piece in pieces])
-        ids, sources = list(table.series), list(table.series.values())
-        return cls(spec, ids, cells, np.concatenate(positions), axis, series, kinds, slower, set_aside, sources)
+        return cls(spec, list(table.series), cells, np.concatenate(positions), axis, series, kinds, slower, set_aside)
 
     @property
     def note(self) -> str | None:

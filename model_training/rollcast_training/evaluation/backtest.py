@@ -15,7 +15,7 @@ from rollcast_core.spec import MEDIAN, ModelSpec
 from rollcast_core.table import Series
 from rollcast_core.time.clock import to_wall
 from rollcast_training.data.splits import Part
-from rollcast_training.evaluation.replay import replayed_baseline
+from rollcast_training.evaluation.replay import replay_baseline
 
 _BATCH_SIZE = 128
 
@@ -50,11 +50,8 @@ class Backtest:
                     cells[rng.random(cells.shape) < hidden_share] = np.nan
             batches.append((future, predict_frames(frames, spec, network), naive, last))
         backtest = cls(part, *map(np.concatenate, zip(*batches, strict=True)))
-        if network is None and not hidden_share and long_view_spec(spec):
-            for number in np.unique(backtest.series).tolist():
-                rows = np.flatnonzero(backtest.series == number)
-                series, origins = part.panel.sources[number], part.panel.axis[part.origins[rows]]
-                backtest.output[rows] = replayed_baseline(series, spec, origins, backtest.output[rows])
+        if network is None and not hidden_share and (long_spec := long_view_spec(spec)):
+            replay_baseline(part.panel, long_spec, part.origins, backtest.output)
         for number, (series, own) in part.panel.slower.items():
             rows = np.flatnonzero(backtest.series == number)
             for some in np.array_split(rows, len(rows) // _BATCH_SIZE + 1) if len(rows) else ():

@@ -4,7 +4,7 @@ import logging
 import shutil
 import tempfile
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from fnmatch import fnmatchcase
@@ -16,7 +16,9 @@ from tqdm import tqdm
 
 from rollcast.cli.file_input import file_options, load, load_for
 from rollcast.client import Client
-from rollcast.pushing import count_observations, to_observations, within_memory
+from rollcast.client.client import POINTS_PER_REQUEST
+from rollcast.client.results import RejectedPoint, RejectedPointsError
+from rollcast.pushing import count_observations, in_whole_days, within_memory
 from rollcast.readers.formats import read_cells
 from rollcast.readers.names import folded
 from rollcast.readers.roles import UnclearTargetError, with_target
@@ -46,13 +48,29 @@ def run(args: Namespace) -> None:
             for name, series in table.series.items()
         }
         texts = {code: text for column in table.categories.values() for code, text in column.items()}
-        observations = chain.from_iterable(to_observations(name, series, texts) for name, series in kept.items())
+        batches = in_whole_days(kept, {name: _zone_of(service, name) for name in kept}, texts, POINTS_PER_REQUEST)
         total = sum(map(count_observations, kept.values()))
         with tqdm(desc="pushing", total=total, unit="point") as progress:
-            stored = client.push_many(observations, progress=progress.update)
+            stored = _send(client, batches, progress.update)
     where = repr(next(iter(kept))) if len(kept) == 1 else f"{len(kept):,} series"
     too_old = f" ({total - stored:,} more were too old for the history to take)" if stored < total else ""
     print(f"Pushed {stored:,} points to {where}{too_old}")
+
+
+def _send(client: Client, batches: Iterable[list[dict[str, Any]]], progress: Callable[[int], object]) -> int:
+    """Rejections are raised once all is sent, as the client does."""
+    sent = stored = 0
+    rejected: list[RejectedPoint] = []
+    for batch in batches:
+        try:
+            stored += client.push_many(batch, progress=progress)
+        except RejectedPointsError as error:
+            stored += error.accepted
+            rejected += (point._replace(position=sent + point.position) for point in error.rejected)
+        sent += len(batch)
+    if rejected:
+        raise RejectedPointsError(stored, rejected)
+    return stored
 
 
 @contextmanager
@@ -69,6 +87,12 @@ def _rereadable(file: Path) -> Iterator[Path]:
 
 def _route_of(service: dict[str, Any], series_id: str | None) -> str | None:
     return next((pattern for pattern in service["routes"] if fnmatchcase(series_id or "", pattern)), None)
+
+
+def _zone_of(service: dict[str, Any], series_id: str) -> str:
+    pattern = _route_of(service, series_id)
+    of_model = (model["timezone"] for model in service["models"] if model["name"] == service["routes"].get(pattern))
+    return str(service["route_options"].get(pattern, {}).get("timezone") or next(of_model, service["timezone"]))
 
 
 def _routed_first(service: dict[str, Any], series_id: str | None) -> list[dict[str, Any]]:

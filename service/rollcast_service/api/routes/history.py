@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel, Field
 
+from rollcast_core.errors import RollcastError
 from rollcast_core.file_options import SeriesKind
 from rollcast_core.history.table import Rules, as_kept, by_step, remembered
 from rollcast_core.preprocess.kinds import detect_kind
@@ -21,6 +22,8 @@ from rollcast_service.api.serialisation import to_json
 from rollcast_service.engine.served_model import ServedModel
 from rollcast_service.errors import TooLargeError, unknown_series
 from rollcast_service.stores.contract import Catalog, StoredSeries
+
+_LONGEST_STEP = Step.parse("100y")
 
 
 class BufferQuery(SeriesQuery):
@@ -85,6 +88,8 @@ async def _read(request: Request[Any], with_history: bool) -> tuple[str, StoredS
 
 def _history_json(series_id: str, stored: StoredSeries, model: ServedModel, query: HistoryQuery) -> bytes:
     zone, step = model.zone_for(stored.zone), Step.parse(query.step) if query.step else None
+    if step and step.duration > _LONGEST_STEP.duration:
+        raise RollcastError(f"a step of {query.step} is too long: choose up to 100y")
     start, end = parse_time(query.start, zone), parse_time(query.end, zone)
     period = EARLIEST if start is None else start, LATEST if end is None else end
     values = np.frombuffer(stored.columns.get(VALUE, b""), POINT)
