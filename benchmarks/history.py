@@ -83,7 +83,7 @@ def accuracy() -> None:
 def costs(folder: Path) -> None:
     """By one worker, on Redis with fsync always. Each series has a month of history."""
     print(
-        "\n| Step | Points/s | With a forecast each | Fold, ms | `?horizon=24h`, ms | `/history`, ms |\n|---|"
+        "\n| Step | Points/s | With a forecast each | A fold, ms | `?horizon=24h`, ms | `/history`, ms |\n|---|"
         + "--:|" * 5
     )
     for step in (*_STEPS[1:], Step.parse("1h")):

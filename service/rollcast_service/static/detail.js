@@ -88,10 +88,11 @@ const tiles = (scores) => [
   term("Inside the 80% band", percent(scores.coverage)),
 ];
 
-function whatIsScored({ scored, leads: [first, last] }) {
+function whatIsScored({ scored, window: covered, leads: [first, last] }) {
   if (!scored) return "Live scores appear as actuals arrive, once there is a season of history to compare with.";
   const leads = `${first === last ? first : `${first} to ${last}`} ${last === 1 ? "step" : "steps"}`;
-  return `${number(scored)} scored so far, against the forecasts issued ${leads} earlier.`;
+  const recent = covered < scored ? ` The figures are of the newest ${number(covered)}.` : "";
+  return `${number(scored)} scored so far, against the forecasts issued ${leads} earlier.${recent}`;
 }
 
 whole.addEventListener("click", () => {
