@@ -17,11 +17,11 @@ from harness.processes import wait_for
 from harness.servers import FSYNC_ALWAYS, NO_LOG, RedisServer, Rollcast
 from rollcast_core.arrays import Floats
 from rollcast_core.spec import DEFAULT_BUFFER
-from rollcast_core.table import make_points
+from rollcast_core.table import VALUE, make_points
 from rollcast_core.time.clock import SECOND
 from rollcast_service.settings import Settings
 from rollcast_service.stores import open_store
-from rollcast_service.stores.contract import VALUE, ColumnWrite
+from rollcast_service.stores.contract import ColumnWrite
 
 STORES = {"Redis": NO_LOG, "Redis, fsync always": FSYNC_ALWAYS, "embedded": None}
 

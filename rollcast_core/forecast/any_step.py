@@ -12,11 +12,12 @@ from rollcast_core.series_options import SeriesOptions, resolve_horizon
 from rollcast_core.spec import MAX_HORIZON, ModelSpec
 from rollcast_core.table import Series
 from rollcast_core.time.clock import DAY
+from rollcast_core.time.step_inference import ROUND_STEPS
 from rollcast_core.time.steps import Step
 
 # From the latest time that a point may have, so that no timestamp lies past the year 9999.
 _LONGEST_REACH = 7000 * 365 * DAY
-_COARSER_STEPS = [Step.parse(text) for text in ("1s", "5s", "15s", "1min", "5min", "15min", "1h", "1d")]
+_COARSER_STEPS = [step for step in ROUND_STEPS if step.duration <= DAY]
 _COARSEST = 3600
 """Times the series' own step."""
 

@@ -68,7 +68,11 @@ class ModelForecaster:
                 usable[row] = False
         if rows := list(compress(range(len(batch)), usable)):
             ready = list(compress(batch, usable))
-            forecasts, exceptions = self._classify(ready) if spec.classes else self._forecast(ready)
+            recalled = [recall(series, spec) for series in ready]
+            frames = Frames.from_series(recalled, spec)
+            forecasts, exceptions = (
+                self._classify(recalled, frames) if spec.classes else self._forecast(ready, recalled, frames)
+            )
             if exceptions:
                 groups += [ForecastGroup([rows[at]], result) for at, result in exceptions.items()]
                 others = [at for at in range(len(rows)) if at not in exceptions]
@@ -77,11 +81,11 @@ class ModelForecaster:
                 groups.append(ForecastGroup(rows, forecasts))
         return groups
 
-    def _forecast(self, stored: Sequence[Series]) -> tuple[Forecasts, Mapping[int, Forecasts | NotForecastableError]]:
-        """With what takes the place of some rows."""
+    def _forecast(
+        self, stored: Sequence[Series], batch: Sequence[Series], frames: Frames
+    ) -> tuple[Forecasts, Mapping[int, Forecasts | NotForecastableError]]:
+        """With what takes the place of some rows. `batch` holds the `stored` series as they are recalled."""
         spec = self.spec
-        batch = [recall(series, spec) for series in stored]
-        frames = Frames.from_series(batch, spec)
         quantiles, windows, objections = predict(frames, spec, self.network)
         methods: list[Method] = ["model" if self.network else "baseline"] * len(batch)
         for row in objections:
@@ -131,10 +135,10 @@ class ModelForecaster:
         )
         return tuple(usually_closed(times, ahead, spec.step, spec.zone).nonzero()[0].tolist())
 
-    def _classify(self, stored: Sequence[Series]) -> tuple[Forecasts, Mapping[int, NotForecastableError]]:
+    def _classify(
+        self, batch: Sequence[Series], frames: Frames
+    ) -> tuple[Forecasts, Mapping[int, NotForecastableError]]:
         spec = self.spec
-        batch = [recall(series, spec) for series in stored]
-        frames = Frames.from_series(batch, spec)
         assert self.network, "no baseline stands in for a classifier"
         probabilities = self.network(Windows(frames, spec).inputs)
         has_reading = ~np.isnan(frames.covariates[..., : spec.context]).all(axis=1)

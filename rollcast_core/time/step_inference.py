@@ -15,9 +15,7 @@ _USUAL_SPACINGS = np.array(
     + [n * HOUR for n in (1, 2, 3, 4, 6, 8, 12)]
     + [n * DAY for n in (1, 7, 14)]
 )
-_ROUND_STEPS = [
-    Step.parse(text) for text in ("1s", "5s", "15s", "1min", "5min", "15min", "1h", "1d", "1w", "1mo", "1y")
-]
+ROUND_STEPS = [Step.parse(text) for text in ("1s", "5s", "15s", "1min", "5min", "15min", "1h", "1d", "1w", "1mo", "1y")]
 _REGULAR_SHARE = 0.65
 _FULLEST_SPARSE_GRID = 0.25
 _FEWEST_IRREGULAR_POINTS = 6
@@ -66,7 +64,7 @@ def mean_gap(gaps: Ints) -> int:
 
 def round_step(at_most: int) -> Step:
     """The longest step that people would choose, of up to so many microseconds."""
-    return next((step for step in reversed(_ROUND_STEPS) if step.duration <= at_most), _ROUND_STEPS[0])
+    return next((step for step in reversed(ROUND_STEPS) if step.duration <= at_most), ROUND_STEPS[0])
 
 
 def _half_months(times: Ints, zone: str) -> Step | None:

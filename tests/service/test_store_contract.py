@@ -14,12 +14,12 @@ import pytest
 from redis.crc import key_slot
 
 from harness.servers import RedisServer, redis_cluster
+from rollcast_core.table import VALUE
 from rollcast_service.settings import Settings
 from rollcast_service.stores import open_store
 from rollcast_service.stores.contract import (
     PACKED_POINT,
     REVISION_BYTES,
-    VALUE,
     CacheUpdate,
     ColumnWrite,
     Edit,

@@ -12,9 +12,10 @@ import pytest
 from redis import RedisCluster, ResponseError
 
 from harness.servers import RedisServer, redis_cluster
+from rollcast_core.table import VALUE
 from rollcast_service.settings import Settings
 from rollcast_service.stores import open_store
-from rollcast_service.stores.contract import REVISION_BYTES, SCORECARD_ID_BYTES, VALUE, ColumnWrite
+from rollcast_service.stores.contract import REVISION_BYTES, SCORECARD_ID_BYTES, ColumnWrite
 from tests.stored import old_fleet
 from tests.stored.old_fleet import CAPACITY, POINT, partition_of
 

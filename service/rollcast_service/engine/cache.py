@@ -13,14 +13,14 @@ import numpy as np
 from rollcast_core.arrays import Floats, Mask
 from rollcast_core.errors import RollcastError
 from rollcast_core.forecast.results import Forecasts, Leads
-from rollcast_core.table import POINT
+from rollcast_core.table import POINT, VALUE
 from rollcast_core.time.steps import Step
 from rollcast_service.engine.encoding import EncodedForecast
 from rollcast_service.engine.scoring import PackedScorecard, Scorecards, ScoreUpdate
 from rollcast_service.engine.served_model import ServedModel
 from rollcast_service.errors import unknown_series
 from rollcast_service.metrics import Metrics
-from rollcast_service.stores.contract import REVISION_BYTES, SCORECARD_ID_BYTES, VALUE, CacheUpdate, SeriesBatch, Store
+from rollcast_service.stores.contract import REVISION_BYTES, SCORECARD_ID_BYTES, CacheUpdate, SeriesBatch, Store
 
 _NEWEST_BYTES = 5 * POINT.itemsize
 

@@ -12,12 +12,12 @@ import numpy as np
 from rollcast_core.forecast.forecaster import ForecastGroup, HistoryNeededError
 from rollcast_core.forecast.results import Forecasts
 from rollcast_core.forecast.table import BAND
-from rollcast_core.table import POINT, Series
+from rollcast_core.table import POINT, VALUE, Series
 from rollcast_service.engine.cache import NewForecasts, cached_result
 from rollcast_service.engine.encoding import EncodedForecast, ForecastResults, encode_forecasts
 from rollcast_service.engine.served_model import ServedModel
 from rollcast_service.metrics import Metrics
-from rollcast_service.stores.contract import VALUE, SeriesBatch, Store
+from rollcast_service.stores.contract import SeriesBatch, Store
 
 # Handing a batch to a thread costs more than a quick one takes, so only slower ones leave the event loop.
 _INLINE_SECONDS = 0.008

@@ -20,11 +20,10 @@ from rollcast_core.forecast.results import Forecasts
 from rollcast_core.preprocess.windows import Inputs, Predictor
 from rollcast_core.series_options import SeriesOptions
 from rollcast_core.spec import DEFAULT_BUFFER, MAX_BUFFER, MAX_HORIZON, ModelSpec
-from rollcast_core.table import Series, make_points
+from rollcast_core.table import VALUE, Series, make_points
 from rollcast_core.time.steps import Step
 from rollcast_service.engine.routing import BASELINE
 from rollcast_service.settings import Settings
-from rollcast_service.stores.contract import VALUE
 
 log = logging.getLogger(__name__)
 

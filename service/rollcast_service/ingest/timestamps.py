@@ -16,16 +16,26 @@ _DATE_DIGITS = re.compile(
 """From 202401 to 202401011230, but for the ten digits that epoch seconds have too."""
 
 
-class LocalTimeError(Exception):
+class _LocalTimeError(Exception):
     """The timestamp has no offset, so it takes a zone."""
 
 
 @lru_cache(maxsize=4096)
-def parse_timestamp(stamp: str | float, zone: str | None) -> int:
-    """ISO 8601, or epoch seconds or milliseconds, as microseconds. The points of a bulk request mostly share one.
+def parse_timestamp(stamp: str | float, zone: str) -> int:
+    """ISO 8601, or epoch seconds or milliseconds, as microseconds. The points of a bulk request mostly share one."""
+    return _parse(stamp, zone)
 
-    A time with no offset is read in `zone`. Without one it raises `LocalTimeError`.
-    """
+
+@lru_cache(maxsize=4096)
+def parse_if_absolute(stamp: str | float) -> int | None:
+    """The same, or None for a time with no offset."""
+    try:
+        return _parse(stamp, None)
+    except _LocalTimeError:
+        return None
+
+
+def _parse(stamp: str | float, zone: str | None) -> int:
     # As an epoch, 20240101 would be in August 1970.
     if date := _DATE_DIGITS.fullmatch(str(stamp).removesuffix(".0")):
         instant: float = _parse_iso(f"{date[1]}-{date[2]}-{date[3] or '01'}T{date[4] or '00'}", zone)
@@ -48,7 +58,7 @@ def _parse_iso(text: str, zone: str | None) -> int:
         ) from None
     if moment.tzinfo is None:
         if zone is None:
-            raise LocalTimeError
+            raise _LocalTimeError
         moment = moment.replace(tzinfo=find_zone(zone))
         if moment.utcoffset() != moment.replace(fold=1).utcoffset():
             raise RollcastError(f"a clock change in {zone} repeats or skips {text}: add the UTC offset")

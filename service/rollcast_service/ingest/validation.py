@@ -10,13 +10,12 @@ from pydantic import TypeAdapter, ValidationError
 
 from rollcast_core.errors import RollcastError
 from rollcast_core.preprocess.kinds import repeats_add_up
-from rollcast_core.table import LARGEST_NUMBER, MAX_ID_BYTES, POINT, category_code
+from rollcast_core.table import LARGEST_NUMBER, MAX_ID_BYTES, POINT, VALUE, category_code
 from rollcast_core.time import clock
 from rollcast_core.wire import MAX_FEATURES, MAX_TEXT, Observation
 from rollcast_service.engine.registry import ModelSet
 from rollcast_service.ingest.merge import TOO_MANY_FEATURES, Column, ColumnRejections, Writes
-from rollcast_service.ingest.timestamps import LocalTimeError, parse_timestamp
-from rollcast_service.stores.contract import VALUE
+from rollcast_service.ingest.timestamps import parse_if_absolute, parse_timestamp
 
 _validate_all = TypeAdapter(list[Observation]).validator.validate_python
 _validate_one = TypeAdapter(Observation).validator.validate_python
@@ -129,9 +128,7 @@ class ObservationBatch:
                 continue
             series_id, value = observation["series_id"], observation.get("value")
             try:
-                try:
-                    time = parse_timestamp(observation["timestamp"], None)
-                except LocalTimeError:
+                if (time := parse_if_absolute(observation["timestamp"])) is None:
                     self.ids_with_local_times.add(series_id)
                     time = self._time_of(observation)
             except RollcastError as error:

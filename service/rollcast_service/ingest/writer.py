@@ -10,13 +10,13 @@ from math import nan
 
 import numpy as np
 
-from rollcast_core.table import POINT
+from rollcast_core.table import POINT, VALUE
 from rollcast_service.engine.registry import Registry
 from rollcast_service.errors import UnavailableError
 from rollcast_service.ingest.merge import ColumnRejection, Merger, Writes, text_token
 from rollcast_service.ingest.validation import ObservationBatch
 from rollcast_service.metrics import Metrics
-from rollcast_service.stores.contract import PACKED_POINT, VALUE, ColumnWrite, Store, StoredSeries
+from rollcast_service.stores.contract import PACKED_POINT, ColumnWrite, Store, StoredSeries
 
 _SERIES_PER_READ = 256
 _COLUMNS_PER_MERGE = 2048

@@ -13,13 +13,12 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeAlias, TypeVar
 
 from rollcast_core.errors import RollcastError
+from rollcast_core.table import VALUE
 
 Part = TypeVar("Part")
 
 STORE_FORMAT = 2
 PACKED_POINT = struct.Struct("<qd")
-VALUE = ""
-"""The column name of a series' value. A feature's name is never empty."""
 WRITE_ID_BYTES = 12
 REVISION_BYTES = 2 * WRITE_ID_BYTES
 """A series' revision is the id of its first write and that of its latest. Anything after those is the store's own."""

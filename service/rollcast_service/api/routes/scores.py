@@ -7,6 +7,7 @@ import numpy as np
 from pydantic import BaseModel, Field
 
 from rollcast_core.errors import RollcastError
+from rollcast_core.table import VALUE
 from rollcast_core.time.clock import to_datetime
 from rollcast_service.api.endpoints import Request, endpoint
 from rollcast_service.api.parameters import Query, SeriesQuery
@@ -14,7 +15,7 @@ from rollcast_service.engine.cache import cached_result
 from rollcast_service.engine.encoding import EncodedForecast
 from rollcast_service.engine.scoring import ANOMALY_DISTANCE, Scorecards
 from rollcast_service.service import Service
-from rollcast_service.stores.contract import VALUE, Ranking
+from rollcast_service.stores.contract import Ranking
 
 _SAVES_TRIED = 3
 

@@ -23,10 +23,10 @@ from typing import NamedTuple
 
 import orjson
 
+from rollcast_core.table import VALUE
 from rollcast_service.stores.contract import (
     PACKED_POINT,
     REVISION_BYTES,
-    VALUE,
     WRITE_ID_BYTES,
     Catalog,
     Edit,

@@ -17,8 +17,8 @@ from typing import NamedTuple, Self
 import numpy as np
 import orjson
 
-from rollcast_core.table import POINT
-from rollcast_service.stores.contract import REVISION_BYTES, STORE_FORMAT, VALUE, Catalog, Store, time_at
+from rollcast_core.table import POINT, VALUE
+from rollcast_service.stores.contract import REVISION_BYTES, STORE_FORMAT, Catalog, Store, time_at
 from rollcast_service.stores.migration import Progress, scorecard_in
 from rollcast_service.stores.redis import layout
 from rollcast_service.stores.redis.connection import Argument, RedisConnection

@@ -8,11 +8,11 @@ from contextlib import suppress
 from itertools import chain, islice, zip_longest
 from typing import Any
 
+from rollcast_core.table import VALUE
 from rollcast_service.stores.contract import (
     PACKED_POINT,
     REVISION_BYTES,
     STORE_FORMAT,
-    VALUE,
     Appended,
     CacheUpdate,
     ColumnWrite,

@@ -9,10 +9,9 @@ from typing import Any
 
 import orjson
 
-from rollcast_core.table import POINT
+from rollcast_core.table import POINT, VALUE
 from rollcast_service.stores.contract import (
     SCORECARD_ID_BYTES,
-    VALUE,
     WRITE_ID_BYTES,
     Appended,
     CacheUpdate,
