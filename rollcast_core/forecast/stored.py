@@ -1,5 +1,6 @@
 """A file's series as a service would hold it, so that both give the same forecast."""
 
+from rollcast_core.forecast.forecaster import slower_spec
 from rollcast_core.forecast.long_view import long_view_spec
 from rollcast_core.history.folding import fold
 from rollcast_core.history.recall import needs_history
@@ -19,7 +20,8 @@ def as_stored(series: Series, spec: ModelSpec, capacity: int) -> Series:
     splits[VALUE] = len(series.target) - capacity
     buffers = {name: points[splits[name] :] for name, points in columns.items()}
     stored = Series(buffers.pop(VALUE), buffers)
-    if needs_history(stored, long_view_spec(spec) or spec):
+    in_use = (spec.targets and slower_spec(stored, spec)) or spec
+    if any(needs_history(stored, long_view_spec(one) or one) for one in (spec, in_use)):
         stored.histories = {
             name: fold(b"", points[:split], points["time"][split : ends[name]], spec.zone).history
             for name, points in columns.items()

@@ -7,6 +7,7 @@ from rollcast_core.file_options import FileOptions
 from rollcast_core.forecast import scores
 from rollcast_core.forecast.forecaster import ModelForecaster
 from rollcast_core.forecast.stored import as_stored
+from rollcast_core.history.folding import fold
 from rollcast_core.spec import ModelSpec
 from rollcast_core.table import Series, SeriesTable
 from rollcast_core.time.steps import Step
@@ -101,3 +102,21 @@ def test_the_baseline_is_backtested_with_the_history_that_the_service_has(step, 
     [(_, from_the_buffer)] = ModelForecaster(spec, None).forecast([Series(points[end - 500 : end])])
     np.testing.assert_allclose(Backtest.of(part, None).output[-1], served.quantiles[0], atol=0.01)
     assert np.abs(served.quantiles - from_the_buffer.quantiles).max() > 0.1
+
+
+@pytest.mark.parametrize(("step", "own", "count", "horizon"), [("15min", "30min", 1500, 2), ("1h", "1d", 1200, 24)])
+def test_a_series_slower_than_the_model_has_its_history_in_files_and_backtests(step, own, count, horizon):
+    spec, own = ModelSpec(step=step, horizon=horizon), Step.parse(own)
+    points = hourly(daily_wave(count, noise=2, period=own.seasons[0]), step=own.duration // 10**6)
+    part = whole(Panel.build(SeriesTable({"one": Series(points)}, own), spec)).thinned(12)
+    known = points[: part.origins[-1] + 1]
+    history = fold(b"", known[:-500], known["time"][-500:], "UTC").history
+
+    def next_step(series):
+        [(_, forecasts)] = ModelForecaster(spec, None).forecast([series])
+        return forecasts.quantiles[0, 0, :, 0]
+
+    served = next_step(Series(known[-500:], histories={"": history}))
+    assert np.abs(served - next_step(Series(known[-500:]))).max() > 0.02
+    np.testing.assert_allclose(next_step(as_stored(Series(known), spec, 500)), served, atol=0.002)
+    np.testing.assert_allclose(Backtest.of(part, None).output[-1, 0, :, -1], served, atol=0.002)

@@ -6,8 +6,10 @@ from typing import Self
 import numpy as np
 
 from rollcast_core.arrays import Floats, Ints
+from rollcast_core.forecast.forecaster import ModelForecaster
 from rollcast_core.forecast.long_view import long_view_spec
 from rollcast_core.forecast.prediction import predict
+from rollcast_core.forecast.results import Forecasts
 from rollcast_core.preprocess.frames import Frames
 from rollcast_core.preprocess.gaps import fill_gaps
 from rollcast_core.preprocess.windows import Predictor, Windows
@@ -103,6 +105,12 @@ def _at_own_step(series: Series, own: ModelSpec, origins: Ints, spec: ModelSpec)
     counts = series.target["time"].searchsorted(ends).tolist()
     histories = [Series(series.target[max(count - own.context, 0) : count], series.features) for count in counts]
     quantiles = predict(Frames.from_series(histories, own), own, None).quantiles
+    if long_spec := long_view_spec(own):
+        longer = [Series(series.target[max(count - long_spec.context, 0) : count], series.features) for count in counts]
+        forecaster = ModelForecaster(own, None)
+        for rows, forecasts in forecaster.forecast(longer):
+            if isinstance(forecasts, Forecasts) and forecasts.leads == forecaster.leads:
+                quantiles[rows] = forecasts.quantiles
     leads = np.arange(spec.first_lead, spec.horizon + 1) * spec.step.duration / own.step.duration
     return quantiles.take(np.rint(leads).astype(np.int64) - own.first_lead, axis=3, mode="clip")
 
