@@ -92,6 +92,8 @@ class ModelSpec(Record):
     """Whether the calendar input covers the context too."""
     covariates: tuple[Covariate, ...] = ()
     holidays: str | None = None
+    regression: bool = False
+    """Whether the effect of the covariates and holidays is fitted in each window, and the network given the rest."""
 
     @cached_property
     def baseline(self) -> "ModelSpec":
