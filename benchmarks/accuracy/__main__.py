@@ -1,30 +1,43 @@
-"""Scores `auto` and the baseline beside their peers, and prints the tables of docs/accuracy.md."""
+"""Scores Rollcast's models beside their peers, and prints the tables of docs/accuracy.md."""
 
 import argparse
 import sys
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 
 import torch
 
 from benchmarks.accuracy.peers import PEERS, peer_scores
 from benchmarks.accuracy.published import PROTOCOLS, long_horizon, m4_hourly
-from benchmarks.accuracy.results import Result, dirt_table, hardship_table, markdown, overall_table, table_by_set
-from benchmarks.accuracy.sets import DEVELOPMENT, HELD_ASIDE
+from benchmarks.accuracy.results import MODELS, Result
+from benchmarks.accuracy.sets import DEVELOPMENT, HELD_ASIDE, SETS
+from benchmarks.accuracy.tables import (
+    band_table,
+    comparison_table,
+    dirt_table,
+    hardship_table,
+    markdown,
+    overall_table,
+    table_by_set,
+)
 from benchmarks.accuracy.task import Task
 
-_SETS = {data.name: data for data in DEVELOPMENT + HELD_ASIDE}
+_CHOICES = {"development": DEVELOPMENT, "held-aside": HELD_ASIDE} | {name: (data,) for name, data in SETS.items()}
 _PUBLISHED = [*PROTOCOLS, "M4"]
+_TABLES = comparison_table, overall_table, table_by_set, band_table, hardship_table, dirt_table
 
 
-def rolling_tables(names: list[str], folder: Path) -> Iterator[str]:
-    tasks = [Task.rolling(_SETS[name], folder) for name in names]
-    peers = {peer: peer_scores(peer, tasks) for peer in PEERS}
+def rolling_tables(names: list[str], args: argparse.Namespace) -> Iterator[str]:
+    tasks = [Task.rolling(data, args.data) for data in dict.fromkeys(data for one in names for data in _CHOICES[one])]
+    peers = {} if args.no_peers else {peer: peer_scores(peer, tasks) for peer in PEERS}
     results = []
-    for number, task in enumerate(tasks):
-        results.append(Result.measure(task, {peer: scores[number] for peer, scores in peers.items()}))
+    for task in tasks:
+        own_peers = {peer: scores[task.data.name] for peer, scores in peers.items() if task.data.name in scores}
+        results.append(Result.measure(task, args.models, own_peers, hardships=args.hardships))
         print(results[-1].model_dump_json(), file=sys.stderr)
-    return (table(results) for table in (overall_table, table_by_set, hardship_table, dirt_table))
+    if results:
+        yield from filter(None, (table(results) for table in _TABLES))
 
 
 def published_tables(names: list[str], folder: Path) -> Iterator[str]:
@@ -44,15 +57,20 @@ def published_tables(names: list[str], folder: Path) -> Iterator[str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.accuracy", description=__doc__)
-    parser.add_argument("--data", type=Path, default=Path("../shared/data"), help="the folder of data sets")
-    parser.add_argument("--sets", nargs="+", choices=_SETS, metavar="NAME", help="only these rolling-origin sets")
-    parser.add_argument("--published", nargs="+", choices=_PUBLISHED, help="only these published protocols")
+    add = parser.add_argument
+    add("--data", type=Path, default=Path("../shared/data"), help="the folder of data sets")
+    add("--sets", nargs="+", default=[], choices=_CHOICES, metavar="NAME", help="sets, development or held-aside")
+    add("--published", nargs="+", default=[], choices=_PUBLISHED, help="only these published protocols, for auto")
+    add("--models", nargs="+", default=list(MODELS), choices=MODELS, help="only these of Rollcast's models")
+    add("--no-peers", action="store_true", help="leave the peers out, and compare on all windows")
+    add("--hardships", action="store_true", help="also score short, shifted and dirty histories")
     args = parser.parse_args()
-    sets, published = (args.sets, args.published) if args.sets or args.published else (list(_SETS), _PUBLISHED)
+    sets, published = args.sets, args.published
+    if not sets and not published:
+        sets, published = list(SETS), _PUBLISHED if "auto" in args.models else []
     torch.set_num_threads(1)
-    for tables, names in ((rolling_tables, sets), (published_tables, published)):
-        for table in tables(names, args.data) if names else ():
-            print(table, end="\n\n", flush=True)
+    for table in chain(rolling_tables(sets, args), published_tables(published, args.data)):
+        print(table, end="\n\n", flush=True)
 
 
 if __name__ == "__main__":

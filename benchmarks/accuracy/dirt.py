@@ -5,12 +5,14 @@ from typing import TypeAlias
 
 import numpy as np
 
-from rollcast_core.table import Points, Series, make_points
+from rollcast_core.table import Points, Series, join_points, make_points
 
 Dirt: TypeAlias = Callable[[Points, np.random.Generator], Points]
 
 _ABSURD = (65535.0, -9999.0, 4e8, 3e38)
 _OUTAGE_STEPS = 10
+_NEWEST = 500
+"""Only so many points are dirtied. Further back, dirt would mostly go unseen."""
 
 
 def _wild_reading(points: Points, rng: np.random.Generator) -> Points:
@@ -58,4 +60,7 @@ DIRT: dict[str, Dirt] = {
 
 def dirtied(histories: list[Series], dirt: Dirt) -> list[Series]:
     rng = np.random.default_rng(0)
-    return [Series(dirt(history.target, rng)) for history in histories]
+    return [
+        Series(join_points(history.target[:-_NEWEST], dirt(history.target[-_NEWEST:], rng)), history.features)
+        for history in histories
+    ]

@@ -8,11 +8,12 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from benchmarks.accuracy.data import DataSet, Track
 from benchmarks.accuracy.served import Served
-from benchmarks.accuracy.sets import M4, DataSet, Track, columns
+from benchmarks.accuracy.sets import M4, columns
 from rollcast_core.arrays import Floats
 from rollcast_core.forecast import scores
-from rollcast_core.spec import DEFAULT_BUFFER, MEDIAN
+from rollcast_core.spec import MEDIAN
 from rollcast_core.time.clock import to_datetime
 from rollcast_core.time.steps import Step
 from rollcast_training.config import SplitConfig, TrainConfig
@@ -46,9 +47,10 @@ def long_horizon(protocol: Protocol, folder: Path) -> tuple[float, float, float]
     dates = tuple(to_datetime(int(tracks[0].times[row])) for row in (validation, test))
     config = TrainConfig(split=SplitConfig.model_validate({"dates": dates}))
     served = Served.trained(DataSet(protocol.file, protocol.file, columns(), protocol.step, _HORIZON), tracks, config)
+    context = served.forecaster.spec.context
 
     def errors(track: Track) -> Floats:
-        histories = [track.series(first - DEFAULT_BUFFER, first) for first in range(test, end - _HORIZON + 1)]
+        histories = [track.series(first - context, first) for first in range(test, end - _HORIZON + 1)]
         actual = np.lib.stride_tricks.sliding_window_view(track.cells[test:], _HORIZON)
         return np.asarray((actual - served.quantiles(histories)[:, MEDIAN]) / track.cells[:validation].std())
 
@@ -59,11 +61,11 @@ def long_horizon(protocol: Protocol, folder: Path) -> tuple[float, float, float]
 def m4_hourly(folder: Path) -> tuple[float, float, float]:
     """The competition's sMAPE and MASE, and the fit time."""
     tracks = M4.load(folder)
-    given = [Track(times[: -M4.horizon], cells[: -M4.horizon]) for times, cells in tracks]
+    given = [track.before(-M4.horizon) for track in tracks]
     served = Served.trained(M4, given)
     point = served.quantiles([track.series(0, len(track.cells)) for track in given])[:, MEDIAN]
-    actual = np.array([cells[-M4.horizon :] for _, cells in tracks])
-    unit = np.array([[scores.mae(cells[_M4_SEASON:], cells[:-_M4_SEASON])] for _, cells in given])
+    actual = np.array([track.cells[-M4.horizon :] for track in tracks])
+    unit = np.array([[scores.mae(track.cells[_M4_SEASON:], track.cells[:-_M4_SEASON])] for track in given])
     return scores.smape(actual, point), scores.mae(actual / unit, point / unit), served.fit_seconds
 
 

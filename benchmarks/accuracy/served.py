@@ -8,13 +8,14 @@ from typing import Self
 
 import numpy as np
 
-from benchmarks.accuracy.sets import DataSet, Track
+from benchmarks.accuracy.data import DataSet, Track
 from benchmarks.accuracy.task import Score, Task
 from rollcast_core.arrays import Floats
 from rollcast_core.bundle.loading import open_bundle
 from rollcast_core.file_options import FileOptions
 from rollcast_core.forecast.forecaster import ModelForecaster
 from rollcast_core.forecast.results import Forecasts
+from rollcast_core.forecast.stored import as_stored
 from rollcast_core.spec import DEFAULT_BUFFER, ModelSpec
 from rollcast_core.table import Series, SeriesTable
 from rollcast_core.time.steps import Step
@@ -41,7 +42,7 @@ class Served:
     @classmethod
     def trained(cls, data: DataSet, tracks: list[Track], config: TrainConfig | None = None) -> Self:
         series = {str(number): track.series(0, len(track.cells)) for number, track in enumerate(tracks)}
-        options = FileOptions(target=("value",), timezone=data.options.timezone)
+        options = FileOptions(target=("value",), known=data.options.known, timezone=data.options.timezone)
         config = (config or TrainConfig()).with_overrides({"horizon": data.horizon, "device": "cpu", **_UNHURRIED})
         start = time.process_time()
         checkpoint = train(SeriesTable(series, Step.parse(data.step)), options, config).checkpoint
@@ -50,6 +51,11 @@ class Served:
             export(checkpoint, Path(folder))
             bundle = open_bundle(Path(folder), "cpu")
         return cls(bundle.forecaster, bundle.precision, seconds)
+
+    def stored(self, histories: list[Series]) -> list[Series]:
+        """As `rollcast forecast` hands them over: the newest points whole, and the older ones folded."""
+        spec = self.forecaster.spec
+        return [as_stored(series, spec, max(spec.buffer_points, DEFAULT_BUFFER)) for series in histories]
 
     def quantiles(self, histories: list[Series]) -> Floats:
         """[windows, Q, horizon]"""
@@ -61,10 +67,6 @@ class Served:
                 quantiles.update(zip([first + row for row in rows], outcome.quantiles[:, 0], strict=True))
         return np.array([quantiles[row] for row in range(len(histories))])
 
-    def score(self, task: Task, steps: int = DEFAULT_BUFFER) -> Score:
-        """The rate is that of the whole path from raw points, not of the graph alone."""
-        histories = task.histories(steps)
-        quantiles = self.quantiles(histories)
-        start = time.process_time()
-        self.quantiles(histories)
-        return task.score(quantiles, self.fit_seconds, len(histories) / (time.process_time() - start))
+    def score(self, task: Task, histories: list[Series] | None = None) -> Score:
+        """Scores the forecasts from these histories, or from the task's own."""
+        return task.score(self.quantiles(self.stored(histories or task.histories())))
