@@ -1,16 +1,25 @@
-"""A history as bytes. Numbers are rounded and times are differenced, so a regular feed takes a few bytes a row."""
+"""A history as bytes. Numbers are rounded and times are differenced, so a regular feed takes a few bytes a row.
+
+A long run of single points at its end is its tail. That is compressed apart, since most forecasts read nothing else.
+"""
 
 import struct
+from typing import NamedTuple
 
 import cramjam
 import numpy as np
 
 from rollcast_core.arrays import Floats, Ints, Mask
 from rollcast_core.history.summaries import Summaries
-from rollcast_core.table import CATEGORY_FACTOR, LARGEST_NUMBER
+from rollcast_core.table import CATEGORY_FACTOR, LARGEST_NUMBER, make_points
 from rollcast_core.time.clock import SECOND
 
-_HEADER = struct.Struct("<qI")  # the exact time of the newest point, and the number of rows
+_HEADER = struct.Struct("<qI")  # the exact time of the newest point, and the number of rows before the tail
+_HAS_TAIL = 1 << 31  # a flag in that number
+_TAIL_HEADER = struct.Struct("<qII")  # the time of its first point, its points and its bytes
+_SHORTEST_TAIL = 32
+_FIELD_HEADER = struct.Struct("<qB")  # its first integer, and the bytes that each change takes
+_ONE = np.uint64(1)
 # Decimal places below the leading digit of a column's usual change.
 _DIGITS, _HELD_DIGITS, _ROUGH_DIGITS = 4, 3, 1
 _MOST_DECIMALS = 120
@@ -23,11 +32,31 @@ _DIVISORS = np.append(10.0 ** np.maximum(_DECIMALS, 0), 1)
 _UNEVEN_SHARE = 0.01
 
 
+class Tail(NamedTuple):
+    """The single points that a history ends in."""
+
+    times: Ints
+    values: Floats
+    is_all: bool
+    """Whether the history has nothing older."""
+
+
 def encode_history(summaries: Summaries, newest: int) -> bytes:
     """`newest` is the exact time of the newest point that the rows stand for."""
     if not summaries.rows:
         return b""
-    is_run, change = summaries.size > 1, usual_change(summaries.mean)
+    change, first = usual_change(summaries.mean), int(np.flatnonzero(summaries.size > 1).max(initial=-1)) + 1
+    if summaries.rows - first < _SHORTEST_TAIL:
+        return _HEADER.pack(newest, summaries.rows) + _encode_rows(summaries, change)
+    times, writer = summaries.first[first:], _Writer()
+    writer.integers(np.diff(times) // SECOND)
+    writer.numbers(summaries.final[first:], change, _DIGITS)
+    tail, older = writer.finish(), _encode_rows(summaries.take(slice(first)), change) if first else b""
+    return _HEADER.pack(newest, first | _HAS_TAIL) + _TAIL_HEADER.pack(times[0], len(times), len(tail)) + tail + older
+
+
+def _encode_rows(summaries: Summaries, change: float) -> bytes:
+    is_run = summaries.size > 1
     runs, spans = summaries.take(is_run), (summaries.last - summaries.first)[is_run]
     has_peak = runs.peak != runs.final
     is_uneven = (
@@ -49,12 +78,37 @@ def encode_history(summaries: Summaries, newest: int) -> bytes:
     writer.numbers(runs.peak[has_peak], rough, _ROUGH_DIGITS)
     writer.integers(is_uneven.astype(np.int64))
     writer.numbers(runs.area[is_uneven] / np.maximum(spans[is_uneven], 1), change, _HELD_DIGITS)
-    return _HEADER.pack(newest, summaries.rows) + writer.finish()
+    return writer.finish()
 
 
 def decode_history(history: bytes) -> Summaries:
     rows = _HEADER.unpack_from(history)[1] if history else 0
-    reader = _Reader(history[_HEADER.size :])
+    if not (tail := decode_tail(history)):
+        return _decode_rows(history[_HEADER.size :], rows)
+    singles = Summaries.of(make_points(tail.times, tail.values))
+    if tail.is_all:
+        return singles
+    start = _HEADER.size + _TAIL_HEADER.size + _TAIL_HEADER.unpack_from(history, _HEADER.size)[2]
+    return Summaries.joined([_decode_rows(history[start:], rows - _HAS_TAIL), singles])
+
+
+def decode_tail(history: bytes) -> Tail | None:
+    """Returns the history's tail, if it has one, in a small part of the time that the whole takes."""
+    rows = _HEADER.unpack_from(history)[1] if history else 0
+    if rows < _HAS_TAIL:
+        return None
+    first, count, size = _TAIL_HEADER.unpack_from(history, _HEADER.size)
+    start = _HEADER.size + _TAIL_HEADER.size
+    reader = _Reader(history[start : start + size])
+    if (gap := reader.constant()) is not None:
+        times = np.arange(first, first + count * gap * SECOND, gap * SECOND)
+    else:
+        times = np.concatenate([[first], reader.integers(count - 1) * SECOND]).cumsum()
+    return Tail(times, reader.numbers(count), rows == _HAS_TAIL)
+
+
+def _decode_rows(compressed: bytes, rows: int) -> Summaries:
+    reader = _Reader(compressed)
     pauses, size = reader.integers(rows) * SECOND, reader.integers(rows)
     is_run = size > 1
     at_runs, at_singles = np.flatnonzero(is_run), np.flatnonzero(~is_run)
@@ -118,7 +172,7 @@ class _Writer:
         np.subtract(values[1:], values[:-1], out=changes[1:])
         folded = (changes << 1 ^ changes >> 63).astype("<u8")  # small for either sign
         places = (int(folded.max()).bit_length() + 7) // 8
-        self._compressor.compress(struct.pack("<qB", values[0], places))
+        self._compressor.compress(_FIELD_HEADER.pack(values[0], places))
         for place in folded.view(np.uint8).reshape(-1, 8).T[:places]:
             self._compressor.compress(place.tobytes())
             self._parts.append(bytes(self._compressor.flush()))
@@ -144,25 +198,35 @@ class _Reader:
     def __init__(self, compressed: bytes) -> None:
         self._data, self._at = bytes(cramjam.zstd.decompress(compressed)) if compressed else b"", 0
 
+    def constant(self) -> int | None:
+        """Reads the next integers if they are all the same."""
+        start, places = _FIELD_HEADER.unpack_from(self._data, self._at)
+        if places:
+            return None
+        self._at += _FIELD_HEADER.size
+        return int(start)
+
     def integers(self, count: int) -> Ints:
         if not count:
             return np.empty(0, np.int64)
-        start, places = struct.unpack_from("<qB", self._data, self._at)
-        planes = np.frombuffer(self._data, np.uint8, places * count, self._at + 9).reshape(places, count)
-        self._at += 9 + places * count
+        start, places = _FIELD_HEADER.unpack_from(self._data, self._at)
+        first = self._at + _FIELD_HEADER.size
+        self._at = first + places * count
         if not places:
             return np.full(count, start)
-        folded = planes[0].astype(np.uint64)
-        for place in range(1, places):
-            folded |= planes[place].astype(np.uint64) << np.uint64(8 * place)
-        changes = (folded >> np.uint64(1)).view(np.int64) ^ -(folded & np.uint64(1)).view(np.int64)
-        values: Ints = changes.cumsum() + start
-        return values
+        joined = bytearray(8 * count)
+        for place in range(places):
+            joined[place::8] = self._data[first + place * count : first + (place + 1) * count]
+        folded = np.frombuffer(joined, "<u8")
+        changes: Ints = (folded >> _ONE ^ -(folded & _ONE)).view(np.int64)
+        changes[0] = start
+        return np.add.accumulate(changes)
 
     def flags(self, count: int) -> Mask:
         return self.integers(count).astype(bool)
 
     def numbers(self, count: int) -> Floats:
-        place = self.integers(count) + _MOST_DECIMALS
+        decimals = self.constant() if count else None
+        place = (self.integers(count) if decimals is None else decimals) + _MOST_DECIMALS
         values: Floats = self.integers(count) * _MULTIPLIERS[place] / _DIVISORS[place]
         return values

@@ -7,7 +7,7 @@ import numpy as np
 
 from rollcast_core.arrays import Floats, Ints
 from rollcast_core.file_options import Aggregate, SeriesKind
-from rollcast_core.history.encoding import decode_history
+from rollcast_core.history.encoding import decode_history, decode_tail
 from rollcast_core.history.spreading import spacings, spans_of, spread
 from rollcast_core.history.summaries import Summaries, starts_of_runs
 from rollcast_core.preprocess.counters import read_register
@@ -18,7 +18,8 @@ from rollcast_core.preprocess.resampling import StepNumbering
 from rollcast_core.preprocess.strays import count_strays
 from rollcast_core.preprocess.wild import wild_readings
 from rollcast_core.spec import DEFAULT_BUFFER, ModelSpec
-from rollcast_core.table import LARGEST_NUMBER, NO_POINTS, VALUE, Points, Series, join_points, make_points
+from rollcast_core.table import LARGEST_NUMBER, NO_POINTS, POINT, VALUE, Points, Series, join_points, make_points
+from rollcast_core.time import clock
 from rollcast_core.time.clock import DAY, HOUR, MINUTE, SECOND, to_wall
 from rollcast_core.time.step_inference import infer_step
 from rollcast_core.time.steps import Step
@@ -27,6 +28,9 @@ _PARTS_OF_A_STEP = 4
 """With so many, the preparation can tell how much of a step is missing."""
 _LONGEST_CONTEXT_IN_PARTS = 2500
 _DAYS_TO_TELL_HOURS = 3
+_SAME_RATE = 0.1
+_NEWEST_POINTS = 5
+"""If so many come evenly, and not ahead of the clock, the last is no stray."""
 
 
 def needs_history(series: Series, spec: ModelSpec) -> bool:
@@ -46,23 +50,54 @@ def recall(series: Series, spec: ModelSpec) -> Series:
         return series
     grid, histories = target_grid(spec), series.histories
     [leading] = leading_columns([series], spec)
-    if not len(readings := grid.readings(leading)):
-        return series
     kind = grid.kind or detect_kind(leading, grid.aggregate).kind
-    newest = int(readings["time"][-1 - count_strays(readings, has_rhythm=kind not in ("state", "events"))])
-    since = newest - (spec.context + 1) * spec.step.duration
+    if (newest := _present(leading, grid, kind)) is None:
+        return series
+    duration = spec.step.duration
+    since = newest - (spec.context + 1) * duration
 
     def column(name: str, points: Points, grid: Grid, kind: SeriesKind, until: int) -> Points:
         history = histories.get(name)
-        if not history or not len(points) or points["time"][0] <= since:
+        if not history or not len(points) or points["time"].item(0) <= since:
             return points
+        if (joined := _after_its_tail(points, history, since, since + 2 * duration)) is not None:
+            return joined
         return _Recall(points, grid, kind, spec.context, since, until).of(decode_history(history))
 
-    features, end = dict(series.features), newest + (spec.horizon + 1) * spec.step.duration
+    features, end = dict(series.features), newest + (spec.horizon + 1) * duration
     for name in features.keys() & spec.feature_names:
         own = grid if name in spec.targets else covariate_grid(spec)
         features[name] = column(name, features[name], own, own.kind or plain_kind(own.aggregate), end)
     return Series(column(VALUE, series.target, grid, kind, newest), features, zone=series.zone)
+
+
+def _present(points: Points, grid: Grid, kind: SeriesKind) -> int | None:
+    """The time of the newest reading that is no stray."""
+    if len(points) >= _NEWEST_POINTS and grid.step.unit != "weekdays":
+        times, values = zip(*points[-_NEWEST_POINTS:].tolist(), strict=True)
+        *earlier, last = map(int.__sub__, times[1:], times)
+        if last <= 2 * min(earlier) and times[-1] <= clock.now() and not math.isnan(sum(values)):
+            return int(times[-1])
+    if not len(readings := grid.readings(points)):
+        return None
+    return int(readings["time"][-1 - count_strays(readings, has_rhythm=kind not in ("state", "events"))])
+
+
+def _after_its_tail(buffer: Points, history: bytes, since: int, needed_from: int) -> Points | None:
+    """The fast path, for a feed that has kept its rate, where the tail holds all the points that are needed."""
+    if len(buffer) < 2 or not (tail := decode_tail(history)):
+        return None
+    times, own = tail.times, buffer["time"]
+    spacing = (times.item(-1) - times.item(0)) / (len(times) - 1)
+    own_spacing = (own.item(-1) - own.item(0)) / (len(own) - 1)
+    if abs(spacing / own_spacing - 1) > _SAME_RATE or not (tail.is_all or times.item(0) <= needed_from):
+        return None
+    first, end = times.searchsorted((since, own.item(0))).tolist()
+    first = max(first - 1, 0)
+    points = np.empty(end - first + len(buffer), POINT)
+    np.concatenate([times[first:end], own], out=points["time"])
+    np.concatenate([tail.values[first:end], buffer["value"]], out=points["value"])
+    return points
 
 
 def held_values(summaries: Summaries, how: Aggregate) -> Points:

@@ -18,6 +18,7 @@ from rollcast_core.spec import ModelSpec
 from rollcast_core.table import Series, category_code, make_points
 from rollcast_core.time.clock import DAY, EARLIEST, HOUR, LATEST, MINUTE, SECOND, WEEK
 from rollcast_core.time.steps import Step
+from tests.feeds import jittered, thinned
 from tests.series import START
 
 BERLIN = "Europe/Berlin"
@@ -173,6 +174,18 @@ def test_a_window_from_the_history_is_that_of_the_raw_points(spacing, step, kind
     unit = np.abs(np.diff(expected.targets)).mean() if kind == "counter" else expected.targets.mean()
     assert np.abs(found.targets - expected.targets).max() < 0.04 * unit
     assert np.abs(found.targets - expected.targets).mean() < 0.01 * unit
+
+
+@pytest.mark.parametrize("dirt", ["none", "jitter", "gaps"])
+def test_the_fast_recall_gives_the_window_that_the_slow_one_does(dirt, monkeypatch):
+    spec, rng = ModelSpec(step="1h", context=1344, horizon=1), np.random.default_rng(0)
+    points = {"none": lambda points, _: points, "jitter": jittered, "gaps": thinned}[dirt](feed(HOUR, 90), rng)
+    stored = as_stored(Series(points), spec, 500)
+    with monkeypatch.context() as patch:
+        patch.setattr("rollcast_core.history.recall.decode_history", None)
+        fast = Frames.from_series([recall(stored, spec)], spec)
+    monkeypatch.setattr("rollcast_core.history.recall.decode_tail", lambda _: None)
+    np.testing.assert_array_equal(fast.targets, Frames.from_series([recall(stored, spec)], spec).targets)
 
 
 def forecast(points, **options):
