@@ -81,6 +81,7 @@ def forecaster_for(parsed: ParsedFile, bundle: "Bundle | None", horizon: str | N
     step = resolve_step(parsed.table, options)
     own = own.replacing(step=options.step, horizon=horizon)
     forecaster = AnyStepForecaster(bundle.forecaster if bundle else None, own).at(step)
+    assert isinstance(forecaster, ModelForecaster)
     if bundle and options.target_names[1:]:
         raise RollcastError("a zero-shot model takes one target: add --wide to forecast each column as a series")
     return replace(forecaster, spec=forecaster.spec.replacing(targets=options.target_names))

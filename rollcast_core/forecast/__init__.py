@@ -1,1 +1,1 @@
-"""Runs a model or the baseline on a batch of series, and describes the result."""
+"""Runs a trained model, the built-in one or the baseline on a batch of series, and describes the result."""

@@ -1,4 +1,4 @@
-"""Forecasts with a model that has no step of its own: the baseline, or a zero-shot model."""
+"""Forecasts with a model that has no step of its own: the built-in model, the baseline, or a zero-shot model."""
 
 import math
 from collections import defaultdict
@@ -6,7 +6,10 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 from rollcast_core.errors import RollcastError
-from rollcast_core.forecast.forecaster import ForecastGroup, ModelForecaster, NotForecastableError
+from rollcast_core.forecast.builtin import BuiltinForecaster
+from rollcast_core.forecast.forecaster import ModelForecaster
+from rollcast_core.forecast.groups import ForecastGroup, NotForecastableError, renumbered
+from rollcast_core.forecast.prediction import Networks
 from rollcast_core.preprocess.kinds import own_step
 from rollcast_core.series_options import SeriesOptions, resolve_horizon
 from rollcast_core.spec import MAX_HORIZON, ModelSpec
@@ -25,7 +28,8 @@ _COARSEST = 3600
 class AnyStepForecaster:
     """Each series is forecast at its own step, unless the options give one or the horizon needs a coarser one."""
 
-    def __init__(self, model: ModelForecaster | None, options: SeriesOptions) -> None:
+    def __init__(self, model: ModelForecaster | Networks | None, options: SeriesOptions) -> None:
+        """`model` is a zero-shot model, `builtin_network`, or None for the baseline."""
         self._model, self._options = model, options
         self.zone = options.timezone or "UTC"
         self.step = Step.parse(options.step) if options.step else None
@@ -45,11 +49,12 @@ class AnyStepForecaster:
             except RollcastError as error:
                 groups.append(ForecastGroup(rows, NotForecastableError(str(error))))
             else:
-                for some, result in forecaster.forecast([batch[row] for row in rows]):
-                    groups.append(ForecastGroup([rows[at] for at in some], result))
+                groups += renumbered(forecaster.forecast([batch[row] for row in rows]), rows)
         return groups
 
-    def _at(self, step: Step | None, zone: str | None = None, span: str | None = None) -> ModelForecaster:
+    def _at(
+        self, step: Step | None, zone: str | None = None, span: str | None = None
+    ) -> ModelForecaster | BuiltinForecaster:
         if step is None:
             raise RollcastError("it takes two values to tell the series' step: send another, or set --step")
         span, note = span or self._options.horizon, None
@@ -61,8 +66,11 @@ class AnyStepForecaster:
         if horizon * step.duration > _LONGEST_REACH:
             raise RollcastError(f"{horizon} steps of {step} would take millennia: check the series' timestamps")
         here = self._options.spec_fields | {"step": step, "zone": zone or self.zone}
-        if self._model is None:
-            return ModelForecaster(ModelSpec.model_validate(here | {"horizon": horizon}), None, note=note)
+        if not isinstance(self._model, ModelForecaster):
+            spec = ModelSpec.model_validate(here | {"horizon": horizon})
+            if self._model is None:
+                return ModelForecaster(spec, None, note=note)
+            return BuiltinForecaster(spec, note=note, networks=self._model)
         reach = self._model.spec.horizon
         if horizon > reach and span is not None:
             raise RollcastError(f"a horizon of {horizon} steps of {step} is beyond the model's reach of {reach}")

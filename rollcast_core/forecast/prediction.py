@@ -1,18 +1,23 @@
 """From frames to quantiles, by the network where it applies and by the baseline elsewhere."""
 
-from typing import NamedTuple
+from collections.abc import Callable, Set
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from rollcast_core.arrays import Floats, Floats32
 from rollcast_core.forecast.baseline import Baseline
 from rollcast_core.preprocess.frames import Frames
-from rollcast_core.preprocess.windows import Predictor, Windows
-from rollcast_core.spec import MEDIAN, ModelSpec
+from rollcast_core.preprocess.windows import Inputs, Predictor, Windows
+from rollcast_core.spec import LEVELS, MEDIAN, ModelSpec
 
 # How far a series may leave the range a scaler was fitted on, in widths of that range.
 _FITTED_REACH = 0.5
 NOT_FINITE = "the model's output was not finite"
+_BURSTS = "the series is mostly off, so the model's median would miss its bursts: this is its mean over time"
+
+Networks: TypeAlias = Callable[[ModelSpec], Predictor | None]
+"""Gives a model's network for inputs of a spec, or None for the baseline."""
 
 
 class Prediction(NamedTuple):
@@ -24,21 +29,42 @@ class Prediction(NamedTuple):
     fallbacks: dict[int, str]
     """The rows that the baseline answered in the network's place, with the reasons."""
 
+    @property
+    def refused(self) -> list[int]:
+        """Those of the fallbacks that the network is not meant for, and that another network may answer."""
+        return [row for row, reason in self.fallbacks.items() if reason not in (NOT_FINITE, _BURSTS)]
+
 
 def predict(frames: Frames, spec: ModelSpec, network: Predictor | None) -> Prediction:
     """Forecasts a batch of frames. The baseline answers the rows that the network cannot, or all if there is none."""
+    return predict_windows(frames, prepare(frames, spec, network), spec, network)
+
+
+def prepare(frames: Frames, spec: ModelSpec, network: Predictor | None, with_trends: bool = True) -> Windows:
+    """Returns the windows that the network reads, or the baseline if there is none."""
+    return Windows(frames, spec if network else spec.baseline, with_trends)
+
+
+def predict_windows(
+    frames: Frames, windows: Windows, spec: ModelSpec, network: Predictor | None, skipped: Set[int] = frozenset()
+) -> Prediction:
+    """The second half of `predict`. The `skipped` rows are not computed, and their quantiles mean nothing."""
+    wanted = [row for row in range(len(frames.origins)) if row not in skipped]
+    if not wanted:
+        leads = spec.horizon + 1 - spec.first_lead
+        return Prediction(np.zeros((*frames.targets.shape[:2], len(LEVELS), leads)), windows, {})
     if network is None:
-        windows = Windows(frames, spec.baseline)
-        quantiles = windows.restore(Baseline(spec.baseline, windows.kinds)(windows.inputs))
+        targets = len(spec.targets)
+        kinds = [kind for at, kind in enumerate(windows.kinds) if at // targets not in skipped]
+        quantiles = windows.restore(_run(Baseline(spec.baseline, kinds), windows.inputs, wanted))
         return Prediction(quantiles[..., spec.first_lead - 1 :], windows, {})
-    windows = Windows(frames, spec)
-    output = network(windows.inputs)
-    fallbacks = _fallback_reasons(windows, output, spec)
+    output = _run(network, windows.inputs, wanted)
+    fallbacks = {row: why for row, why in _fallback_reasons(windows, output, spec).items() if row not in skipped}
     if fallbacks:
         output[list(fallbacks)] = 0
     quantiles = windows.restore(output)
-    if "state" in windows.kinds:
-        fallbacks = _missed_bursts(frames, windows, quantiles, spec) | fallbacks
+    if "state" in windows.kinds and (states := [r for r in wanted if windows.kinds[r * len(spec.targets)] == "state"]):
+        fallbacks = _missed_bursts(frames, windows, quantiles, spec, states) | fallbacks
     if rows := list(fallbacks):
         quantiles[rows] = predict(frames.take(rows), spec, None).quantiles
     return Prediction(quantiles, windows, fallbacks)
@@ -50,6 +76,16 @@ def too_little_history(spec: ModelSpec, readings: int) -> str:
         f"too little history: the model needs {spec.min_history} steps of {spec.step} "
         f"and has {readings}, so {spec.min_history - readings} more are needed"
     )
+
+
+def _run(predictor: Predictor, inputs: Inputs, rows: list[int]) -> Floats32:
+    """The output for these rows, and zeros for the others."""
+    if len(rows) == len(inputs.history):
+        return predictor(inputs)
+    some = predictor(inputs.take(rows))
+    output = np.zeros((len(inputs.history), *some.shape[1:]), np.float32)
+    output[rows] = some
+    return output
 
 
 def _fallback_reasons(windows: Windows, output: Floats32, spec: ModelSpec) -> dict[int, str]:
@@ -72,12 +108,12 @@ def _fallback_reasons(windows: Windows, output: Floats32, spec: ModelSpec) -> di
     return fallbacks
 
 
-def _missed_bursts(frames: Frames, windows: Windows, quantiles: Floats, spec: ModelSpec) -> dict[int, str]:
+def _missed_bursts(
+    frames: Frames, windows: Windows, quantiles: Floats, spec: ModelSpec, rows: list[int]
+) -> dict[int, str]:
     """A state's forecast is its mean over time. A network gives the median, and a kettle's median is off."""
-    rows = [row for row, kind in enumerate(windows.kinds[:: len(spec.targets)]) if kind == "state"]
     resting = np.fmin.reduce(frames.targets[rows, 0], axis=1)
     means = predict(frames.take(rows), spec, None).quantiles[:, 0, MEDIAN].mean(axis=1)
     mostly_rests = (frames.targets[rows, 0] > resting[:, None]).sum(axis=1) < windows.steps[rows, 0] / 2
     is_missed = mostly_rests & (np.abs(quantiles[rows, 0, MEDIAN].mean(axis=1) - means) > (means - resting) / 5)
-    reason = "the series is mostly off, so the model's median would miss its bursts: this is its mean over time"
-    return dict.fromkeys(np.array(rows)[is_missed].tolist(), reason)
+    return dict.fromkeys(np.array(rows)[is_missed].tolist(), _BURSTS)

@@ -1,6 +1,7 @@
 """All series of a table on one flat grid, of which every window is a view."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -9,7 +10,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from rollcast_core.arrays import Floats, Ints, Mask
 from rollcast_core.errors import RollcastError
 from rollcast_core.file_options import SeriesKind
-from rollcast_core.forecast.forecaster import slower_spec
+from rollcast_core.forecast.pipeline import slower_spec
 from rollcast_core.preprocess.counters import read_register
 from rollcast_core.preprocess.frames import Frames, covariate_grid, target_grid
 from rollcast_core.preprocess.grid import WILD, GridColumn
@@ -54,7 +55,7 @@ class Panel:
     kinds: list[SeriesKind]
     """Of each series."""
     slower: dict[int, tuple[Series, ModelSpec]]
-    """The series that come too slowly for the step, by number, and how the baseline answers them in service."""
+    """The series that come too slowly for the step, by number, and how the built-in model answers them in service."""
     set_aside: int
     """The readings that are wild beyond doubt. They are left out, so that they are neither learned nor scored."""
 
@@ -102,7 +103,7 @@ class Panel:
             notes.append(f"wild readings are neither learned nor scored, and there are {self.set_aside:,}")
         if self.slower:
             notes.append(
-                f"the baseline answers {len(self.slower):,} of the series at their own step, "
+                f"the built-in model answers {len(self.slower):,} of the series at their own step, "
                 f"as they come too slowly for steps of {self.spec.step}"
             )
         return "; ".join(notes) or None
@@ -126,6 +127,31 @@ class Panel:
         kinds = [self.kinds[series] for series in self.series[readings].tolist()]
         frames = Frames(self.axis[readings], outputs[:, : len(spec.targets), : spec.context], covariates, kinds)
         return frames, outputs[..., spec.context + spec.first_lead - 1 :]
+
+    def steps_of(self, number: int) -> Series:
+        """Returns one series with a point for each step that has a reading, and its features to the last horizon."""
+        spec, own = self.spec, slice(*self.series.searchsorted([number, number + 1]))
+        positions, axis = self.positions[own], self.axis[own]
+        # Each reading is followed by the cells up to the next or, at the end of a stretch, by a horizon.
+        is_last = np.append(self._stretch_starts[own][1:] > positions[:-1], True)
+        counts = np.where(is_last, spec.horizon + 1, np.diff(positions, append=0))
+        offsets = np.arange(counts.sum()) - np.repeat(counts.cumsum() - counts, counts)
+        times = spec.step.from_axis(np.repeat(axis, counts) + offsets * spec.step.width, spec.zone)
+        columns = self.cells[:, np.repeat(positions, counts) + offsets]
+        target, *features = (make_points(times, cells)[~np.isnan(cells)] for cells in columns)
+        return Series(target, dict(zip(spec.feature_names, features, strict=True)))
+
+    def looking_back(self, readings: Ints, steps: Ints) -> Floats:
+        """[B, outputs, steps]: the cells so many steps before each reading, with NaN beyond its stretch."""
+        places = self.positions[readings, None] - steps
+        cells = self.cells[: self.outputs, places.clip(min=0)]
+        return np.where(places >= self._stretch_starts[readings, None], cells, np.nan).swapaxes(0, 1)
+
+    @cached_property
+    def _stretch_starts(self) -> Ints:
+        """[readings]: the position of the first reading that no padding parts from this one."""
+        goes_on = (np.diff(self.series) == 0) & (np.diff(self.axis) == np.diff(self.positions) * self.spec.step.width)
+        return np.maximum.accumulate(np.where(np.append(False, goes_on), 0, self.positions))
 
     def readings_within(self, first: int, last: int) -> Ints:
         """For each reading, how many lie from `first` to `last` steps away."""

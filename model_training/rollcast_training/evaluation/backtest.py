@@ -1,23 +1,22 @@
 """A model's forecasts over a part, made along the path that serves it. Needs no torch."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
-from rollcast_core.arrays import Floats, Ints
-from rollcast_core.forecast.forecaster import ModelForecaster
-from rollcast_core.forecast.long_view import long_view_spec
+from rollcast_core.arrays import Floats, Ints, Mask
+from rollcast_core.forecast.long_view import baseline_long_spec
 from rollcast_core.forecast.prediction import predict
-from rollcast_core.forecast.results import Forecasts
 from rollcast_core.preprocess.frames import Frames
 from rollcast_core.preprocess.gaps import fill_gaps
 from rollcast_core.preprocess.windows import Predictor, Windows
 from rollcast_core.spec import MEDIAN, ModelSpec
-from rollcast_core.table import Series
 from rollcast_core.time.clock import to_wall
+from rollcast_training.data.panel import Panel
 from rollcast_training.data.splits import Part
-from rollcast_training.evaluation.replay import replay_baseline
+from rollcast_training.evaluation.replay import replay_baseline, replay_builtin
 
 _BATCH_SIZE = 128
 
@@ -42,6 +41,21 @@ class Backtest:
 
         `hidden_share` of the inputs are blanked.
         """
+        backtest, _ = cls._of_windows(part, network, hidden_share)
+        is_replayed = np.isin(backtest.series, list(part.panel.slower))
+        if not hidden_share and not network:
+            is_replayed |= baseline_long_spec(backtest.spec) is not None
+        return backtest._replaying(replay_baseline, is_replayed)
+
+    @classmethod
+    def of_builtin(cls, part: Part) -> Self:
+        """Forecasts the part with the built-in model as it is served, which reads the panel's covariates too."""
+        backtest, _ = cls._of_windows(part, None, 0)
+        return backtest._replaying(replay_builtin, np.ones(len(part), dtype=bool))
+
+    @classmethod
+    def _of_windows(cls, part: Part, network: Predictor | None, hidden_share: float) -> tuple[Self, Mask]:
+        """From each window alone, with the windows that the network refused."""
         spec, rng = part.panel.spec, np.random.default_rng(0)
         batches = []
         for frames, future in part.batches(_BATCH_SIZE):
@@ -50,15 +64,22 @@ class Backtest:
                 # The newest value stays: without it the forecast would have another origin.
                 for cells in (frames.targets[..., :-1], frames.covariates):
                     cells[rng.random(cells.shape) < hidden_share] = np.nan
-            batches.append((future, predict_frames(frames, spec, network), naive, last))
-        backtest = cls(part, *map(np.concatenate, zip(*batches, strict=True)))
-        if network is None and not hidden_share and (long_spec := long_view_spec(spec)):
-            replay_baseline(part.panel, long_spec, part.origins, backtest.output)
-        for number, (series, own) in part.panel.slower.items():
-            rows = np.flatnonzero(backtest.series == number)
-            for some in np.array_split(rows, len(rows) // _BATCH_SIZE + 1) if len(rows) else ():
-                backtest.output[some] = _at_own_step(series, own, part.panel.axis[part.origins[some]], spec)
-        return backtest
+            is_refused = np.zeros(len(future), dtype=bool)
+            if spec.classes:
+                output = predict_frames(frames, spec, network)
+            else:
+                prediction = predict(frames, spec, network)
+                output, is_refused[prediction.refused] = prediction.quantiles, True
+            batches.append((future, output, naive, last, is_refused))
+        *fields, is_refused = map(np.concatenate, zip(*batches, strict=True))
+        return cls(part, *fields), is_refused
+
+    def _replaying(self, replay: Callable[[Panel, Ints], Floats], is_replayed: Mask) -> Self:
+        """Puts what the service answers in the place of these windows' output."""
+        if len(rows := np.flatnonzero(is_replayed)):
+            served = replay(self.part.panel, self.part.origins[rows])
+            self.output[rows] = np.where(np.isnan(served), self.output[rows], served)
+        return self
 
     @property
     def spec(self) -> ModelSpec:
@@ -97,22 +118,6 @@ def predict_frames(frames: Frames, spec: ModelSpec, network: Predictor | None) -
         assert network, "no baseline stands in for a classifier"
         return network(Windows(frames, spec).inputs).astype(np.float64)
     return predict(frames, spec, network).quantiles
-
-
-def _at_own_step(series: Series, own: ModelSpec, origins: Ints, spec: ModelSpec) -> Floats:
-    """What the service answers for a slower series. Each of the model's leads takes the nearest of the series' own."""
-    ends = spec.step.from_axis(origins + spec.step.width // 2, spec.zone)
-    counts = series.target["time"].searchsorted(ends).tolist()
-    histories = [Series(series.target[max(count - own.context, 0) : count], series.features) for count in counts]
-    quantiles = predict(Frames.from_series(histories, own), own, None).quantiles
-    if long_spec := long_view_spec(own):
-        longer = [Series(series.target[max(count - long_spec.context, 0) : count], series.features) for count in counts]
-        forecaster = ModelForecaster(own, None)
-        for rows, forecasts in forecaster.forecast(longer):
-            if isinstance(forecasts, Forecasts) and forecasts.leads == forecaster.leads:
-                quantiles[rows] = forecasts.quantiles
-    leads = np.arange(spec.first_lead, spec.horizon + 1) * spec.step.duration / own.step.duration
-    return quantiles.take(np.rint(leads).astype(np.int64) - own.first_lead, axis=3, mode="clip")
 
 
 def unitless_error(actual: Floats, output: Floats, deviations: Floats) -> float:

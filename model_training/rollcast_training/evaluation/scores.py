@@ -97,6 +97,13 @@ def score(backtest: Backtest, scale_end: int, hidden: Backtest | None = None) ->
     return _score_forecasts(backtest, unit, hidden).replacing(by_target=by_target)
 
 
+def point_errors(backtest: Backtest, point: Floats, scale_end: int) -> list[PointErrors]:
+    """Scores another point forecast of a backtest's windows: for all targets together, and then for each."""
+    unit = backtest.part.panel.seasonal_changes(scale_end)[backtest.series, :, None]
+    each = (_errors(backtest.of_target(at), point[:, [at]], unit[:, [at]]) for at in range(point.shape[1]))
+    return [_errors(backtest, point, unit), *each]
+
+
 def _score_forecasts(backtest: Backtest, unit: Floats, hidden: Backtest | None) -> Scores:
     spec, actual = backtest.spec, backtest.actual
     leads = range(spec.first_lead, spec.horizon + 1)

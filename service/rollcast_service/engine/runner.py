@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rollcast_core.forecast.forecaster import ForecastGroup, HistoryNeededError
+from rollcast_core.forecast.groups import ForecastGroup, HistoryNeededError
 from rollcast_core.forecast.results import Forecasts
 from rollcast_core.forecast.table import BAND
 from rollcast_core.table import POINT, VALUE, Series

@@ -15,7 +15,8 @@ from rollcast_core.arrays import Floats32
 from rollcast_core.bundle.loading import Bundle
 from rollcast_core.errors import RollcastError
 from rollcast_core.forecast.any_step import AnyStepForecaster
-from rollcast_core.forecast.forecaster import ForecastGroup, ModelForecaster, NotForecastableError
+from rollcast_core.forecast.forecaster import ModelForecaster
+from rollcast_core.forecast.groups import ForecastGroup, NotForecastableError
 from rollcast_core.forecast.results import Forecasts
 from rollcast_core.preprocess.windows import Inputs, Predictor
 from rollcast_core.series_options import SeriesOptions
