@@ -13,6 +13,7 @@ from rollcast_core.preprocess.covariates import covariate_channels
 from rollcast_core.preprocess.detrending import detrend
 from rollcast_core.preprocess.frames import Frames
 from rollcast_core.preprocess.local_time import ClockShift
+from rollcast_core.preprocess.regression import remove_effects
 from rollcast_core.spec import LEVELS, ModelSpec
 from rollcast_core.time.calendar_features import calendar_features, wall_times
 
@@ -42,8 +43,8 @@ Predictor: TypeAlias = Callable[[Inputs], Floats32]
 class Windows:
     """Prepares frames for a network, and turns the network's output back into the user's units.
 
-    The frames are cleaned, detrended, moved to the wall clock and scaled, which gives `inputs`. `restore` undoes that
-    for the forecast.
+    The frames are cleaned, rid of their features' effects if the spec asks for a regression, detrended, moved to the
+    wall clock and scaled, which gives `inputs`. `restore` undoes that for the forecast.
 
     Example:
         windows = Windows(Frames.from_series([series], spec), spec)
@@ -69,16 +70,17 @@ class Windows:
         cells, seasons = cleaned.cells, spec.seasons
         self._bounds = Bounds.of(cells, cleaned.stats, self.kinds, spec)
         self.flatlines = find_flatlines(cells, cleaned.steps, self.kinds, seasons)
+        touches_zero, shift = cleaned.stats.lowest == 0, ClockShift.find(spec, frames.origins)
+        self._effects = remove_effects(cleaned, frames, spec, shift) if spec.regression else None
         may_trend = np.full(len(cells), with_trends)
         may_trend[cleaned.counters] = False
         self.trends = detrend(cells, cleaned.stats, cleaned.steps, may_trend, spec)
 
-        shift = ClockShift.find(spec, frames.origins)
         if shift:
             shift.history_to_wall(cells.reshape(frames.targets.shape))
         self._shift = None if spec.last_step_only else shift
         self._idle: Mask | None = None
-        if len(rows := (cleaned.stats.lowest == 0).nonzero()[0]):
+        if len(rows := touches_zero.nonzero()[0]):
             self._idle = np.zeros((len(cells), self._leads), dtype=bool)
             ahead = np.arange(spec.first_lead, spec.horizon + 1)
             self._idle[rows] = idle_steps(cells[rows], cleaned.steps[rows], seasons, ahead)
@@ -99,6 +101,8 @@ class Windows:
         """
         cells = future.reshape(-1, self._leads).copy()
         cells[self._counters] = counters.future_increments(cells[self._counters], self._last_readings)
+        if self._effects:
+            self._effects.take_from(cells)
         if self.trends:
             cells[self.trends.rows] -= self.trends.ahead[:, -self._leads :]
         if self._shift:
@@ -119,6 +123,8 @@ class Windows:
             self._shift.future_to_utc(quantiles.reshape(self._shape[0], -1, quantiles.shape[2]))
         if self.trends:
             self.trends.add_to(quantiles)
+        if self._effects:
+            self._effects.add_to(quantiles)
         for row, flatline in self.flatlines.items():
             flatline.apply(quantiles[row])
         self._bounds.apply(quantiles)
