@@ -47,6 +47,11 @@ class Covariate(Record):
         """How many input channels the column takes."""
         return len(self.categories) or 1
 
+    @property
+    def is_fitted(self) -> bool:
+        """Whether training has described the column. The built-in model takes its features as they come."""
+        return bool(self.categories) or (self.mean, self.deviation) != (0.0, 1.0)
+
 
 class FittedScale(Record):
     """A target's scaling, where it is fitted on the training part and not on each window."""

@@ -4,11 +4,13 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from rollcast_core.arrays import Floats
 from rollcast_core.preprocess.covariates import is_unusable
 from rollcast_core.preprocess.frames import Frames
 from rollcast_core.preprocess.gaps import CARRIED_STEPS, longest_bridged_gap
+from rollcast_core.preprocess.regressors import is_mostly_text
 from rollcast_core.preprocess.windows import Windows
-from rollcast_core.spec import ModelSpec
+from rollcast_core.spec import Covariate, ModelSpec
 from rollcast_core.table import Series
 from rollcast_core.time.clock import to_iso
 
@@ -63,22 +65,33 @@ def feature_notes(batch: Sequence[Series], frames: Frames, spec: ModelSpec) -> R
                 names += ", ..."
             yield row, f"features unknown to the model: {names} (it reads {reads})"
     for index, covariate in enumerate(spec.covariates):
-        cells, name = frames.covariates[:, index], covariate.name
-        missing = np.isnan(cells)
-        absent = missing.all(axis=1)
-        for row in np.flatnonzero(absent).tolist():
-            yield row, f"feature {name!r} is missing: the forecast does without it"
-        if covariate.known_ahead:
-            unsent = np.logical_and.accumulate(missing[:, : spec.context - 1 : -1], axis=1).sum(axis=1)
-            for row in np.flatnonzero((unsent > 0) & ~absent).tolist():
-                yield (
-                    row,
-                    f"feature {name!r} is missing for the last {unsent[row]} of {spec.horizon} steps ahead",
-                )
-        else:
-            stale = missing[:, : spec.context][:, -CARRIED_STEPS - 1 :].all(axis=1)
-            for row in np.flatnonzero(stale & ~absent).tolist():
-                yield row, f"feature {name!r} is missing for the newest steps"
-        kind = "a category the model has not seen" if covariate.categories else "text where a number belongs"
-        for row in np.flatnonzero(is_unusable(cells, covariate).any(axis=1)).tolist():
-            yield row, f"feature {name!r} holds {kind}"
+        yield from _covariate_notes(frames.covariates[:, index], covariate, spec)
+
+
+def _covariate_notes(cells: Floats, covariate: Covariate, spec: ModelSpec) -> RowNotes:
+    """`cells` are [B, context + horizon]."""
+    name = covariate.name
+    missing = np.isnan(cells)
+    absent = missing.all(axis=1)
+    for row in np.flatnonzero(absent).tolist():
+        yield row, f"feature {name!r} is missing: the forecast does without it"
+    # A regression takes a feature as it finds it, so there one that ends at the origin or holds text is normal.
+    is_declared = covariate.is_fitted or not spec.regression
+    if covariate.known_ahead:
+        unsent = np.logical_and.accumulate(missing[:, : spec.context - 1 : -1], axis=1).sum(axis=1)
+        falls_short = (unsent > 0) & ((unsent < spec.horizon) | is_declared)
+        for row in np.flatnonzero(falls_short & ~absent).tolist():
+            yield (
+                row,
+                f"feature {name!r} is missing for the last {unsent[row]} of {spec.horizon} steps ahead",
+            )
+    elif is_declared:
+        stale = missing[:, : spec.context][:, -CARRIED_STEPS - 1 :].all(axis=1)
+        for row in np.flatnonzero(stale & ~absent).tolist():
+            yield row, f"feature {name!r} is missing for the newest steps"
+    kind = "a category the model has not seen" if covariate.categories else "text where a number belongs"
+    has_unusable = is_unusable(cells, covariate).any(axis=1)
+    if not is_declared:
+        has_unusable &= ~is_mostly_text(cells)
+    for row in np.flatnonzero(has_unusable).tolist():
+        yield row, f"feature {name!r} holds {kind}"

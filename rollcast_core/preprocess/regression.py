@@ -6,7 +6,7 @@ in the others. Each window decides for itself which features count, and whether 
 
 import math
 from collections import defaultdict
-from dataclasses import dataclass
+from collections.abc import Iterable
 from itertools import chain
 from typing import NamedTuple
 
@@ -20,10 +20,10 @@ from rollcast_core.preprocess.detrending import RemovedTrends
 from rollcast_core.preprocess.frames import Frames
 from rollcast_core.preprocess.gaps import fill_from_season
 from rollcast_core.preprocess.local_time import ClockShift
-from rollcast_core.preprocess.regressors import FEWEST_READINGS, delay_leaders, encode, expand, fill, reach
+from rollcast_core.preprocess.regressors import FEWEST_READINGS, delay_leaders, encode, expand, fill, rare_events, reach
 from rollcast_core.preprocess.ridge import fit_ridge, pilot_residuals
-from rollcast_core.preprocess.whitening import SLOW_WAVES, phase_means, remove_slow_level, whiten
-from rollcast_core.spec import ModelSpec
+from rollcast_core.preprocess.whitening import SLOW_WAVES, phase_means, remove_drift, repeated, whiten
+from rollcast_core.spec import MEDIAN, ModelSpec
 from rollcast_core.time.calendar_features import is_holiday, wall_times
 
 _FEWEST_CYCLES = 3
@@ -34,33 +34,42 @@ _LARGEST_LOG = 5.0
 _LOG_EVIDENCE = 4.0
 """The gain in log-likelihood that it takes to prefer effects that multiply."""
 _RECENT_STEPS = 12
-_RARE_SHARE = 0.1
 _SHORT_REACH = 0.25
 """The share of the horizon below which a feature only corrects the first steps of the forecast."""
-_CHUNK_CELLS = 50_000
-"""Of regressors fitted at once, so that their columns stay in the processor's cache."""
+_CHUNK_CELLS = 100_000
+"""Of regressors fitted at once, which bounds the memory that their columns take."""
 
 
-@dataclass(frozen=True)
-class Effects:
-    """What the features do over the horizon, in some rows of a batch: the target is `factor * rest + offset`."""
+class Effects(NamedTuple):
+    """What the features do to the target in some rows of a batch. The *rest* is the target without that."""
 
     rows: Ints
-    factor: Floats
-    offset: Floats
+    effect: Floats
+    """[rows, steps]: it adds to the target, or to the logarithm of the target plus `log_offset`."""
     standard_error: Floats
-    """[rows, horizon], as are the two before. It is in the units of the rest."""
+    """[rows, horizon]: that of the effect ahead."""
+    log_offset: Floats
+    """[rows, 1]: zero where the effect adds to the target itself."""
 
     def add_to(self, quantiles: Floats) -> None:
         """Turns [all rows, Q, leads] ordered quantiles of the rest, which end at the horizon, into the target's."""
         leads = quantiles.shape[2]
-        RemovedTrends(self.rows, np.zeros_like(self.offset), self.standard_error).add_to(quantiles)
-        quantiles[self.rows] = quantiles[self.rows] * self.factor[:, None, -leads:] + self.offset[:, None, -leads:]
+        unit = np.where(self.log_offset > 0, quantiles[self.rows, MEDIAN] + self.log_offset, 1)
+        error = self.standard_error[:, -leads:] * unit
+        RemovedTrends(self.rows, np.zeros_like(error), error).add_to(quantiles)  # which only widens the band
+        factor, offset = self._line(slice(-leads, None))
+        quantiles[self.rows] = quantiles[self.rows] * factor[:, None] + offset[:, None]
 
-    def take_from(self, future: Floats) -> None:
-        """Turns [all rows, leads] actuals into the rest, in place."""
-        leads = future.shape[1]
-        future[self.rows] = (future[self.rows] - self.offset[:, -leads:]) / self.factor[:, -leads:]
+    def rest(self, target: Floats, steps: slice) -> Floats:
+        """Takes the effect at these steps off a [rows, steps] target."""
+        factor, offset = self._line(steps)
+        return (target - offset) / factor
+
+    def _line(self, steps: slice) -> tuple[Floats, Floats]:
+        """The factor and the offset that turn the rest into the target."""
+        effect, is_log = self.effect[:, steps], self.log_offset > 0
+        factor = np.exp((effect * is_log).clip(-_LARGEST_LOG, _LARGEST_LOG))
+        return factor, np.where(is_log, (factor - 1) * self.log_offset, effect)
 
 
 class _Sample(NamedTuple):
@@ -72,8 +81,8 @@ class _Sample(NamedTuple):
     """[rows, context]: the steps to learn from."""
     regressors: Floats32
     """[rows, regressors, context + horizon]"""
-    times: Ints
-    """[rows, context + horizon]: steps on the wall clock, counted from the first one ahead."""
+    leads: Ints
+    """[rows, horizon]: the steps ahead on the wall clock, counted from zero."""
 
 
 def remove_effects(
@@ -83,7 +92,9 @@ def remove_effects(
     context, cells, targets = spec.context, cleaned.cells, frames.targets.shape[1]
     if not len(cells) or not spec.known_channels or context < FEWEST_READINGS:
         return None
-    regressors, times, order = (array.repeat(targets, axis=0) for array in _on_wall_clock(frames, spec, shift))
+    regressors, leads, order = _on_wall_clock(frames, spec, shift, cleaned.steps.reshape(-1, targets).max(axis=1))
+    if targets > 1:
+        regressors, leads, order = regressors.repeat(targets, 0), leads.repeat(targets, 0), order.repeat(targets, 0)
 
     def on_wall(history: Floats) -> Floats:
         return np.take_along_axis(history, order, axis=1) if shift else history
@@ -92,27 +103,22 @@ def remove_effects(
     readings[cleaned.counters] = to_increments(readings[cleaned.counters])
     readings, target = on_wall(readings), on_wall(cells).copy()
     is_read = readings == target
-    is_flag = ~((regressors[..., :context] > 0) & (regressors[..., :context] < 1)).any(axis=2)
-    is_explained = _explained_spikes(cleaned, readings, is_read, regressors, is_flag)
+    is_explained = _explained_spikes(cleaned, readings, is_read, regressors)
     target[is_explained] = readings[is_explained]
     is_read |= is_explained
-    is_idle = np.zeros(times.shape, dtype=bool)
+    is_idle = np.zeros((len(cells), context + spec.horizon), dtype=bool)
     if len(rows := np.flatnonzero(cleaned.stats.lowest == 0)):
         period = math.lcm(*spec.seasons[:2])
         idle = idle_steps(target[rows], cleaned.steps[rows], spec.seasons, np.arange(1, period + 1))
-        is_idle[rows] = np.take_along_axis(idle, times[rows] % period, axis=1)
+        is_idle[rows] = np.take_along_axis(idle, _times(leads[rows], context) % period, axis=1)
 
-    sample = _Sample(target, is_read & ~is_idle[:, :context], regressors, times)
-    effect, variance, log_offset = _fit_all(sample, is_flag, spec)
+    sample = _Sample(target, is_read & ~is_idle[:, :context], regressors, leads)
+    effect, variance, log_offset = _fit_all(sample, spec)
     effect[is_idle], variance[is_idle[:, context:]] = 0, 0  # nothing moves the sales of a closed shop
     if not len(rows := np.flatnonzero(effect.any(axis=1))):
         return None
-    factor, offset = np.ones((len(rows), times.shape[1])), effect[rows]
-    is_log = log_offset[rows] > 0
-    factor[is_log] = np.exp(offset[is_log].clip(-_LARGEST_LOG, _LARGEST_LOG))
-    offset[is_log] = (factor[is_log] - 1) * log_offset[rows[is_log], None]
-
-    rest = np.where(is_read[rows], (target[rows] - offset[:, :context]) / factor[:, :context], np.nan)
+    effects = Effects(rows, effect[rows], np.sqrt(variance[rows]), log_offset[rows, None])
+    rest = np.where(is_read[rows], effects.rest(target[rows], slice(context)), np.nan)
     if shift:
         rest, on_clock = np.full_like(rest, np.nan), rest
         np.put_along_axis(rest, order[rows], on_clock, axis=1)
@@ -122,41 +128,48 @@ def remove_effects(
     cells[rows] = rest
     cleaned.stats.update(rows, rest)
     cleaned.set_aside[rows] -= np.minimum(is_explained[rows].sum(axis=1), cleaned.set_aside[rows])
-    return Effects(rows, factor[:, context:], offset[:, context:], np.sqrt(variance[rows]))
+    return effects
 
 
-def _on_wall_clock(frames: Frames, spec: ModelSpec, shift: ClockShift | None) -> tuple[Floats32, Ints, Ints]:
-    """Each series' regressors and times, as in `_Sample`, and the [B, context] steps that its history is taken from."""
-    context, features, leads = spec.context, frames.covariates, np.arange(1 - spec.context, spec.horizon + 1)
-    times = np.tile(leads - 1, (len(features), 1))
+def _on_wall_clock(
+    frames: Frames, spec: ModelSpec, shift: ClockShift | None, steps: Ints
+) -> tuple[Floats32, Ints, Ints]:
+    """Each series' regressors and leads, as in `_Sample`, and the [B, context] steps that its history is taken from."""
+    context, features = spec.context, frames.covariates
+    leads = np.tile(np.arange(spec.horizon), (len(features), 1))
     order = np.tile(np.arange(context, dtype=np.float64), (len(features), 1, 1))
     if shift:
         features = features.copy()
         shift.history_to_wall(features[..., :context])
         shift.history_to_wall(order)
-        times[shift.rows, context:] += shift.future
+        leads[shift.rows] += shift.future
     if spec.holidays:
-        flags = is_holiday(wall_times(spec.step, spec.zone, frames.origins, times + 1), spec.holidays)
+        flags = is_holiday(wall_times(spec.step, spec.zone, frames.origins, _times(leads, context) + 1), spec.holidays)
         features = np.concatenate([features, flags[:, None]], axis=1)
-    return encode(features, context), times, order[:, 0].astype(np.int64)
+    if steps.min() < context:  # what a feature did before the target began says nothing about its effect
+        features = np.where(np.arange(features.shape[2]) < context - steps[:, None, None], np.nan, features)
+    return encode(features, context), leads, order[:, 0].astype(np.int64)
 
 
-def _explained_spikes(
-    cleaned: CleanedWindows, readings: Floats, is_read: Mask, regressors: Floats32, is_flag: Mask
-) -> Mask:
-    """[rows, context]: readings that were set aside as wild, but come with a rare flag, as a day's promotion does."""
+def _times(leads: Ints, context: int) -> Ints:
+    """[rows, context + horizon]: the steps of the history, which are negative, and then the leads."""
+    return np.hstack([np.tile(np.arange(-context, 0), (len(leads), 1)), leads])
+
+
+def _explained_spikes(cleaned: CleanedWindows, readings: Floats, is_read: Mask, regressors: Floats32) -> Mask:
+    """[rows, context]: readings that were set aside as wild, but come with a rare event, such as a day's promotion."""
     is_explained = np.zeros_like(is_read)
-    for row in np.flatnonzero(cleaned.set_aside).tolist():
-        is_wild = ~is_read[row] & ~np.isnan(readings[row])
-        for flag in regressors[row, is_flag[row], : len(is_wild)] == 1:
-            if flag.sum() <= min(_RARE_SHARE * cleaned.steps[row], 2 * (flag & is_wild).sum()):
-                is_explained[row] |= flag & is_wild
+    if len(rows := np.flatnonzero(cleaned.set_aside)):
+        is_wild = (~is_read[rows] & ~np.isnan(readings[rows]))[:, None]
+        events = rare_events(regressors[rows, :, : is_read.shape[1]], cleaned.steps[rows])
+        is_telling = 2 * (events & is_wild).sum(axis=2, keepdims=True) >= events.sum(axis=2, keepdims=True)
+        is_explained[rows] = (events & is_wild & is_telling).any(axis=1)
     return is_explained
 
 
-def _fit_all(sample: _Sample, is_flag: Mask, spec: ModelSpec) -> tuple[Floats, Floats, Floats]:
+def _fit_all(sample: _Sample, spec: ModelSpec) -> tuple[Floats, Floats, Floats]:
     """As `_fit`, for any rows. Those with the same season and kinds of regressors are fitted together."""
-    target, is_read, regressors, times = sample
+    target, is_read, regressors, leads = sample
     count, main = is_read.sum(axis=1), spec.seasons[0] if spec.seasons else 1
     mean = np.vecdot(target, is_read) / np.maximum(count, 1)
     centred = (target - mean[:, None]) * is_read
@@ -164,24 +177,29 @@ def _fit_all(sample: _Sample, is_flag: Mask, spec: ModelSpec) -> tuple[Floats, F
     can_fit = (count >= FEWEST_READINGS) & (deviation > 1e-12 * np.abs(mean))
     scaled = (centred / np.where(can_fit, deviation, np.inf)[:, None]).astype(np.float32)
     delay_leaders(regressors, scaled, is_read, main)
-    is_used = (reach(regressors, spec.context) > 0) & ~np.isnan(regressors[..., : spec.context]).all(axis=2)
+    past = regressors[..., : spec.context]
+    is_used = (reach(regressors, spec.context) > 0) & ~np.isnan(past).all(axis=2)
+    is_flag = np.logical_not(((past > 0) & (past < 1)).any(axis=2))
 
-    alike = defaultdict(list)
-    span = spec.context - is_read.argmax(axis=1)
-    for row in np.flatnonzero(can_fit & is_used.any(axis=1)).tolist():
+    spans = spec.context - is_read.argmax(axis=1)
+    seasons = np.ones(len(target), dtype=np.int64)
+    for season in sorted(spec.seasons[:2]):
         # A profile of hundreds of steps is mostly noise unless it has more cycles behind it.
-        seasons = [one for one in spec.seasons[:2] if span[row] >= one * (_FEWEST_CYCLES + one // 300)]
-        season = max((one for one in seasons if 2 * one <= count[row] or one == main), default=1)
-        alike[season, tuple(is_flag[row, is_used[row]].tolist())].append(row)
+        seasons[(spans >= season * (_FEWEST_CYCLES + season // 300)) & (count >= 2 * season)] = season
+    # Most of a short history's padding is left out. Rounding up lets similar lengths be fitted together.
+    lengths = np.minimum(2 ** np.ceil(np.log2(np.maximum(spans, 64))), spec.context).astype(np.int64)
+    alike = defaultdict(list)
+    for row in np.flatnonzero(can_fit & is_used.any(axis=1)).tolist():
+        alike[int(seasons[row]), int(lengths[row]), tuple(is_flag[row, is_used[row]].tolist())].append(row)
 
-    effect, variance = np.zeros(times.shape), np.zeros((len(target), spec.horizon))
-    log_offset = np.zeros(len(target))
-    for (season, flags), group in alike.items():
-        size = max(_CHUNK_CELLS // (len(flags) * times.shape[1]), 1)
+    effect = np.zeros((len(target), spec.context + spec.horizon))
+    variance, log_offset = np.zeros(leads.shape), np.zeros(len(target))
+    for (season, length, flags), group in alike.items():
+        kept, size = slice(spec.context - length, None), max(_CHUNK_CELLS // (len(flags) * (length + spec.horizon)), 1)
         for rows in (group[first : first + size] for first in range(0, len(group), size)):
-            own = regressors[rows][is_used[rows]].reshape(len(rows), len(flags), -1)
-            chunk = _Sample(target[rows], is_read[rows], own, times[rows])
-            effect[rows], variance[rows], log_offset[rows] = _fit(
+            own = regressors[rows, :, kept][is_used[rows]].reshape(len(rows), len(flags), -1)
+            chunk = _Sample(target[rows, kept], is_read[rows, kept], own, leads[rows])
+            effect[rows, kept], variance[rows], log_offset[rows] = _fit(
                 chunk, mean[rows, None], deviation[rows, None], flags, season, min(main, season)
             )
     return effect, variance, log_offset
@@ -193,26 +211,24 @@ def _fit(
     """Fits rows whose regressors are of the same kinds. The target's `mean` and `deviation` are [rows, 1].
 
     Returns:
-        The effect, [rows, context + horizon]; its variance ahead in the target's units, [rows, horizon]; and what was
+        The effect, [rows, context + horizon]; its variance ahead, [rows, horizon]; and what was
         added to the target if the effect is on its logarithm, or else zero, [rows].
     """
-    target, is_read, regressors, times = sample
+    target, is_read, regressors, leads = sample
     context = target.shape[1]
     scaled = ((target - mean) / deviation * is_read).astype(np.float32)
-    relative = scaled * (deviation / np.maximum(np.abs(mean), deviation / 2)).astype(np.float32)
-    profiles = [
-        np.take_along_axis(phase_means(relative, is_read, one), times % one, axis=1)
-        for one in dict.fromkeys((season, main))
-    ]
+    # As a share of the mean, so that a weak season is expected to change an effect but little.
+    relative = scaled * (deviation / np.maximum(2 * np.abs(mean), deviation)).astype(np.float32)
+    profiles = _profiles(relative, sample, dict.fromkeys((season, main)))
     expanded = [expand(regressors[:, at], flag, profiles, context, main) for at, flag in enumerate(flags)]
     groups = np.repeat(np.arange(len(flags)), list(map(len, expanded)))
     log_offset = _LOG_OFFSET * mean * (target.min(axis=1, keepdims=True) >= 0)
     logs, log_unit = _logarithms(target, is_read, log_offset, deviation)
-    ahead = np.zeros_like(profiles[0][:, context:])
+    ahead = np.zeros(leads.shape, dtype=np.float32)
     table = np.stack([*chain(*expanded), np.hstack([logs, ahead]), np.hstack([scaled, ahead])], axis=1)
 
     white, is_usable = whiten(table[..., :context], is_read, season, main)
-    remove_slow_level(white, is_usable)
+    remove_drift(white, is_usable)
     count = is_usable.sum(axis=1)
     residuals = pilot_residuals(white, 2)
     misses = np.abs(residuals).sum(axis=2) + 1e-9
@@ -228,7 +244,20 @@ def _fit(
     variance = ((fit.covariance @ change) * change).sum(axis=1).clip(0)
     _allow_for_missing(effects, variance, regressors, main)
     unit = np.where(is_log[:, None], log_unit, deviation)
-    return effects.sum(axis=1) * unit, variance * deviation**2, log_offset[:, 0] * is_log
+    return effects.sum(axis=1) * unit, variance * unit**2, log_offset[:, 0] * is_log
+
+
+def _profiles(target: Floats32, sample: _Sample, seasons: Iterable[int]) -> list[Floats32]:
+    """For each season, the mean of the [rows, context] target at each phase, as [rows, context + horizon]."""
+    context, count = target.shape[1], sample.is_read.sum(axis=1)
+    # A rare event must stay out of a profile, or it would be explained by its own trace there.
+    is_rare = rare_events(sample.regressors[..., :context], count).any(axis=1)
+    is_ordinary = sample.is_read & ~(is_rare & (3 * is_rare.sum(axis=1) < count)[:, None])
+    profiles = []
+    for season in seasons:
+        usual = phase_means(target, is_ordinary, season)
+        profiles.append(np.hstack([repeated(usual, context), np.take_along_axis(usual, sample.leads % season, axis=1)]))
+    return profiles
 
 
 def _logarithms(target: Floats, is_read: Mask, offset: Floats, deviation: Floats) -> tuple[Floats32, Floats]:

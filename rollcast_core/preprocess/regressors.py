@@ -18,8 +18,10 @@ _LONGEST_LEAD = 168
 _LEAD_DEVIATIONS = 5.0
 """A correlation at some lag counts if it is so many standard errors from zero."""
 _KNOTS = np.array([0.15, 0.5, 0.85])
+"""The quantiles of a feature at which its effect may bend."""
 _DELAYS = (3, 12)
 _NEIGHBOURS = 4
+_RARE_SHARE = 0.1
 
 
 def encode(features: Floats, context: int) -> Floats32:
@@ -30,7 +32,7 @@ def encode(features: Floats, context: int) -> Floats32:
     is_text = features > LARGEST_NUMBER
     columns = [np.where(is_text, np.nan, features)]
     for index in np.flatnonzero(is_text.any(axis=(0, 2))).tolist():
-        is_category = 2 * is_text[:, index].sum(axis=1) > (~np.isnan(features[:, index])).sum(axis=1)
+        is_category = is_mostly_text(features[:, index])
         flags = np.full((len(features), _MOST_CATEGORIES, features.shape[2]), np.nan)
         for row in np.flatnonzero(is_category).tolist():
             _one_hot(features[row, index], context, flags[row])
@@ -50,6 +52,12 @@ def encode(features: Floats, context: int) -> Floats32:
     cells /= np.where((highest > lowest) & (count >= FEWEST_READINGS), highest - lowest, np.nan)
     np.clip(ahead, -_EXTRAPOLATION, 1 + _EXTRAPOLATION, out=ahead)
     return cells.astype(np.float32)
+
+
+def is_mostly_text(cells: Floats) -> Mask:
+    """[rows]: whether [rows, steps] cells of a feature are categories, and not numbers with a stray word among them."""
+    is_text: Mask = (cells > LARGEST_NUMBER).sum(axis=1) > (cells <= LARGEST_NUMBER).sum(axis=1)
+    return is_text
 
 
 def _one_hot(cells: Floats, context: int, flags: Floats) -> None:
@@ -120,10 +128,20 @@ def fill(cells: Floats32, context: int, season: int) -> Filled:
     return Filled(np.where(is_read, cells, usual + lasting * departures), variance)
 
 
-def expand(regressor: Floats32, is_flag: bool, profiles: list[Floats32], context: int, season: int) -> list[Floats32]:
-    """The columns of one [rows, steps] regressor: itself first, and then the ways in which its effect may bend or lag.
+def rare_events(regressors: Floats32, steps: Ints) -> Mask:
+    """[rows, regressors, context]: where a regressor that mostly rests, over [rows] real `steps`, is away from rest."""
+    is_up, is_down = regressors > 0, regressors < 1
+    most = _RARE_SHARE * steps[:, None, None]
+    is_rare: Mask = is_up & (is_up.sum(axis=2, keepdims=True) <= most)
+    is_rare |= is_down & (is_down.sum(axis=2, keepdims=True) <= most)
+    return is_rare
 
-    `profiles` are the target's usual departures from its mean, [rows, steps] each, to which an effect may be tied.
+
+def expand(regressor: Floats32, is_flag: bool, profiles: list[Floats32], context: int, season: int) -> list[Floats32]:
+    """The columns of a [rows, steps] regressor: itself first, and then the ways in which its effect may bend or lag.
+
+    An effect may also follow one of the target's seasonal `profiles`, [rows, steps] each: rain takes more cyclists
+    off the road at the rush hour.
     """
     is_read = ~np.isnan(regressor[:, :context])
     cells = regressor - phase_means(regressor[:, :context], is_read, 1)
@@ -138,13 +156,14 @@ def expand(regressor: Floats32, is_flag: bool, profiles: list[Floats32], context
         before = np.concatenate([cells[:, :1], cells[:, :-1]], axis=1)
         return [cells, before - cells, *(cells * profile for profile in profiles)]
     hinges = [np.minimum(cells - low, 0), np.maximum(cells - middle, 0), np.maximum(cells - high, 0)]
-    return [cells, *hinges, *(smooth - cells for smooth in _smoothed(cells)), cells * profiles[0]]
+    lagging = [smooth - cells for smooth in _smoothed(cells)]
+    return [cells, *hinges, *lagging, cells * profiles[0]]
 
 
 def _smoothed(cells: Floats32) -> list[Floats32]:
     """A centred mean of [rows, steps] cells, and a trailing triangular mean for each of the delays."""
     steps, margin = cells.shape[1], 2 * max(_DELAYS)
-    sums = cells[:, np.arange(-margin, steps + _NEIGHBOURS).clip(0, steps - 1)].cumsum(axis=1, dtype=np.float64)
+    sums = np.pad(cells.astype(np.float64), ((0, 0), (margin, _NEIGHBOURS)), mode="edge").cumsum(axis=1)
     twice = sums.cumsum(axis=1)
 
     def earlier(totals: Floats, lag: int) -> Floats:

@@ -5,16 +5,18 @@ from typing import NamedTuple
 import numpy as np
 
 from rollcast_core.arrays import Floats, Floats32, Ints
-from rollcast_core.preprocess.whitening import autocorrelation
 
-_PRIOR_VARIANCE = 0.05
+_PRIOR_VARIANCE = 0.03
 """Of the coefficient of a group's first column, where that and the target have unit variance."""
-_REFINEMENT = 0.3
+_REFINEMENT = 0.2
 """The prior variance of a group's other coefficients, as a share of the first one's."""
-_PILOT_PENALTY = 20.0
+_PILOT_PENALTY = 5.0
 _OUTLIER = 1.5
 """In mean absolute residuals. A step that is missed by more has less weight, as under Huber's loss."""
+_BLOCK = 12
 _ROUNDS = 2
+_DOUBT = 0.5
+"""The odds of being real at which a group is dropped altogether."""
 
 
 class Fit(NamedTuple):
@@ -50,9 +52,10 @@ def fit_ridge(table: Floats32, residuals: Floats32, groups: Ints, freedom: Ints)
     weights = np.sqrt(limit / np.maximum(sizes, limit))
     table *= weights[:, None]
     residuals = residuals * weights
-    noise = np.vecdot(residuals, residuals) / np.maximum(freedom - len(groups) / 2, freedom / 2)
-    lasting = autocorrelation(residuals)[:, 0].clip(max=0.9)
-    noise = noise * (1 + lasting) / (1 - lasting)  # errors that last are fewer than they seem
+    # Errors that last are fewer than they seem, which shows in their sums over blocks.
+    sums = residuals[:, residuals.shape[1] % _BLOCK :].reshape(len(table), -1, _BLOCK).sum(axis=2)
+    squares = np.maximum(np.vecdot(residuals, residuals), np.vecdot(sums, sums))
+    noise = squares / np.maximum(freedom - len(groups) / 2, freedom / 2)
     gram = (table @ table.mT) / (noise[:, None, None] + 1e-9)
     # The ridge of 1e-5 covers the rounding of single precision, where columns are copies of each other.
     identity = np.eye(len(groups))
@@ -82,5 +85,5 @@ def fit_ridge(table: Floats32, residuals: Floats32, groups: Ints, freedom: Ints)
 def _trust(explained: Floats, parameters: Floats, freedom: Ints, candidates: int) -> Floats:
     """From 0 to 1: how far a group is more likely real than not, by Akaike's criterion and the number of groups."""
     log_odds = freedom / 2 * np.log1p(explained / freedom) - parameters - np.log(candidates)
-    trust: Floats = (2 / (1 + np.exp(-log_odds.clip(-30, 30))) - 1).clip(0)
+    trust: Floats = ((1 + _DOUBT) / (1 + np.exp(-log_odds.clip(-30, 30))) - _DOUBT).clip(0)
     return trust

@@ -74,7 +74,10 @@ class Windows:
         self._effects = remove_effects(cleaned, frames, spec, shift) if spec.regression else None
         may_trend = np.full(len(cells), with_trends)
         may_trend[cleaned.counters] = False
-        self.trends = detrend(cells, cleaned.stats, cleaned.steps, may_trend, spec)
+        # A jump that a regression has left is none of the covariates' doing, so it is treated as if there were none.
+        self.trends = detrend(
+            cells, cleaned.stats, cleaned.steps, may_trend, spec.baseline if spec.regression else spec
+        )
 
         if shift:
             shift.history_to_wall(cells.reshape(frames.targets.shape))
@@ -102,7 +105,7 @@ class Windows:
         cells = future.reshape(-1, self._leads).copy()
         cells[self._counters] = counters.future_increments(cells[self._counters], self._last_readings)
         if self._effects:
-            self._effects.take_from(cells)
+            cells[self._effects.rows] = self._effects.rest(cells[self._effects.rows], slice(-self._leads, None))
         if self.trends:
             cells[self.trends.rows] -= self.trends.ahead[:, -self._leads :]
         if self._shift:
