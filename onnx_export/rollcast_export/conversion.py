@@ -5,10 +5,12 @@ import copy
 import logging
 import tempfile
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TypeAlias
 
+import numpy as np
 import onnx
 import torch
 
@@ -27,11 +29,14 @@ from rollcast_training.networks.base import Network
 
 _SCOPES = "pkg.torch.onnx.name_scopes"
 
+Feeds: TypeAlias = Mapping[str, np.ndarray]
+"""A graph's inputs, by name."""
+
 
 def to_fp32(network: Network, example: Inputs) -> onnx.ModelProto:
     """Exports the network. `example` needs two rows or more: with one, the exporter fixes the batch size."""
     batch = torch.export.Dim("batch")
-    with _quietly():
+    with quietly():
         program = torch.onnx.export(
             network.eval(),
             to_tensors(example, torch.device("cpu")),
@@ -55,7 +60,7 @@ def to_fp32(network: Network, example: Inputs) -> onnx.ModelProto:
 
 def to_fp16(fp32: onnx.ModelProto) -> onnx.ModelProto:
     """Converts a graph to half precision. Its inputs and output stay float32."""
-    with _quietly():
+    with quietly():
         # The converter's default clamps weights at 10,000, which would hide an overflow.
         model = OnnxModel(convert_float_to_float16(copy.deepcopy(fp32), keep_io_types=True, max_finite_val=65_504.0))
     model.topological_sort()
@@ -66,11 +71,12 @@ def to_int8(fp32: onnx.ModelProto, network: Network, calibration: Inputs) -> onn
     """Quantises a graph. Dynamic quantisation is never used, since it lets one row's range affect the others."""
     if network.quantisation == "weights":
         return _quantise_weights(fp32)
-    return _quantise_statically(fp32, network.quantised_modules, calibration)
+    batches = (calibration.take(slice(first, first + 64)) for first in range(0, len(calibration.history), 64))
+    return quantise_statically(fp32, network.quantised_modules, (feeds(fp32, batch) for batch in batches))
 
 
 def _quantise_weights(fp32: onnx.ModelProto) -> onnx.ModelProto:
-    with _quietly():
+    with quietly():
         quantiser = MatMulNBitsQuantizer(
             copy.deepcopy(fp32), bits=8, block_size=32, is_symmetric=True, accuracy_level=4
         )
@@ -79,19 +85,22 @@ def _quantise_weights(fp32: onnx.ModelProto) -> onnx.ModelProto:
     return model
 
 
-def _quantise_statically(fp32: onnx.ModelProto, modules: tuple[str, ...], calibration: Inputs) -> onnx.ModelProto:
+def quantise_statically(
+    fp32: onnx.ModelProto, modules: tuple[str, ...], calibration: Iterable[Feeds]
+) -> onnx.ModelProto:
+    """Runs the matrix products of these modules in INT8, over the ranges that they meet in `calibration`."""
     weights = {tensor.name for tensor in fp32.graph.initializer}
     nodes = [
         node.name
         for node in fp32.graph.node
         if node.op_type in ("Gemm", "MatMul") and node.input[1] in weights and _lies_in(node, modules)
     ]
-    with tempfile.TemporaryDirectory() as folder, _quietly():
+    with tempfile.TemporaryDirectory() as folder, quietly():
         target = Path(folder) / "int8.onnx"
         quantization.quantize_static(
             copy.deepcopy(fp32),
             target,
-            _Calibration(fp32, calibration),
+            _Calibration(calibration),
             op_types_to_quantize=["Gemm", "MatMul"],
             nodes_to_quantize=nodes,
             per_channel=True,
@@ -118,11 +127,10 @@ def feeds(model: onnx.ModelProto, inputs: Inputs) -> dict[str, Floats32]:
 
 
 class _Calibration(quantization.CalibrationDataReader):  # type: ignore[misc]
-    def __init__(self, model: onnx.ModelProto, inputs: Inputs) -> None:
-        batches = (inputs.take(slice(first, first + 64)) for first in range(0, len(inputs.history), 64))
-        self._feeds = (feeds(model, batch) for batch in batches)
+    def __init__(self, batches: Iterable[Feeds]) -> None:
+        self._feeds = iter(batches)
 
-    def get_next(self) -> dict[str, Floats32] | None:
+    def get_next(self) -> Feeds | None:
         return next(self._feeds, None)
 
 
@@ -134,7 +142,7 @@ def _lies_in(node: onnx.NodeProto, modules: tuple[str, ...]) -> bool:
 
 
 @contextmanager
-def _quietly() -> Iterator[None]:
+def quietly() -> Iterator[None]:
     """The converters' advice is for their own users. Parity says whether a graph is right."""
     logging.disable(logging.WARNING)
     try:

@@ -14,8 +14,8 @@ from rollcast_core.bundle.runtime import DeviceUnavailableError, Graph, open_gra
 from rollcast_core.errors import RollcastError
 from rollcast_core.preprocess.windows import Windows
 from rollcast_core.spec import ModelSpec
-from rollcast_export.conversion import serialise, to_fp16, to_fp32, to_int8
-from rollcast_export.parity import ParityCheck, micros_per_window
+from rollcast_export.conversion import feeds, serialise, to_fp16, to_fp32, to_int8
+from rollcast_export.parity import ParityCheck, micros_per_window, run_in_true_half
 from rollcast_training.checkpoint import Checkpoint, TrainedNetwork
 from rollcast_training.data.batches import TorchPredictor
 
@@ -70,7 +70,7 @@ def _convert(trained: TrainedNetwork, spec: ModelSpec) -> _Converted:
     parities = check.check(graphs)
     if failure := parities["fp32"].failure:
         raise RollcastError(f"the FP32 graph does not match PyTorch ({failure}), so nothing was exported")
-    if overflow := check.check_true_half(fp16):
+    if overflow := check.check_true_half(lambda inputs: run_in_true_half(fp16, feeds(fp16, inputs))):
         parities["fp16"] = parities["fp16"].replacing(failure=overflow)
 
     batch = check.inputs(64)

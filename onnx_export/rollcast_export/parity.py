@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 from onnx.reference import ReferenceEvaluator
 
-from rollcast_core.arrays import Floats
+from rollcast_core.arrays import Floats, Floats32
 from rollcast_core.bundle.manifest import MEAN_LIMITS, Parity, Precision
 from rollcast_core.errors import RollcastError
 from rollcast_core.forecast.prediction import NOT_FINITE, predict
@@ -15,7 +15,7 @@ from rollcast_core.preprocess.frames import Frames
 from rollcast_core.preprocess.windows import Inputs, Predictor, Windows
 from rollcast_core.spec import LEVELS, ModelSpec
 from rollcast_export.cases import ParityCases
-from rollcast_export.conversion import feeds
+from rollcast_export.conversion import Feeds
 from rollcast_training.checkpoint import WindowSample
 from rollcast_training.evaluation.backtest import predict_frames, unitless_error
 
@@ -68,11 +68,8 @@ class ParityCheck:
             parities[precision] = Parity(mean=mean, worst=worst, error_change=change, failure=failure)
         return parities
 
-    def check_true_half(self, model: onnx.ModelProto) -> str | None:
-        """Runs an FP16 graph in real half precision, and returns a reason if it overflows.
-
-        ONNX Runtime's CPU provider computes such a graph in float32, which hides an overflow.
-        """
+    def check_true_half(self, in_half: Predictor) -> str | None:
+        """Returns a reason if an FP16 graph overflows. `in_half` runs it by `run_in_true_half`."""
         real, extreme = (cases.series for cases in self._case_sets)
         frames = Frames.from_series([*real[:: len(real) // 8 + 1], *extreme[::3]], self._spec)
         inputs = Windows(frames, self._spec).inputs
@@ -80,11 +77,11 @@ class ParityCheck:
             blank = np.zeros((*frames.targets.shape[:2], len(LEVELS), self._spec.horizon), np.float32)
             refused = predict(frames, self._spec, lambda _: blank).fallbacks
             inputs = inputs.take([row for row in range(len(blank)) if row not in refused])
-        with np.errstate(all="ignore"):
-            tensors = ReferenceEvaluator(model).run(None, feeds(model, inputs), intermediate=True)
-        assert isinstance(tensors, dict)
-        halves = (tensor for tensor in tensors.values() if getattr(tensor, "dtype", None) == np.float16)
-        return None if all(np.isfinite(tensor).all() for tensor in halves) else "it overflows in half precision"
+        try:
+            in_half(inputs)
+        except NotFiniteError:
+            return "it overflows in half precision"
+        return None
 
     def _measure(self, graph: Predictor, precision: Precision) -> tuple[list[Floats], float]:
         """The differences for each kind of case and batch size, since limits hold for each; and the error."""
@@ -114,6 +111,21 @@ class ParityCheck:
         if not is_finite:
             raise NotFiniteError
         return output
+
+
+def run_in_true_half(model: onnx.ModelProto, feeds: Feeds) -> Floats32:
+    """Runs an FP16 graph in real half precision, and raises `NotFiniteError` if any of its tensors overflows.
+
+    ONNX Runtime's CPU provider computes such a graph in float32, which hides an overflow.
+    """
+    with np.errstate(all="ignore"):
+        tensors = ReferenceEvaluator(model).run(None, dict(feeds), intermediate=True)
+    assert isinstance(tensors, dict)
+    halves = (tensor for tensor in tensors.values() if getattr(tensor, "dtype", None) == np.float16)
+    if not all(np.isfinite(tensor).all() for tensor in halves):
+        raise NotFiniteError
+    output: Floats32 = tensors[model.graph.output[0].name]
+    return output
 
 
 def _fp32_units(cases: ParityCases, expected: Floats, spec: ModelSpec) -> Floats:

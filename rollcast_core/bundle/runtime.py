@@ -92,7 +92,11 @@ class Graph:
         self._input_names = [node.name for node in self._session.get_inputs()]
 
     def __call__(self, inputs: Inputs) -> Floats32:
-        output: Floats32 = self._session.run(None, {name: getattr(inputs, name) for name in self._input_names})[0]
+        return self.run({name: getattr(inputs, name) for name in self._input_names})
+
+    def run(self, feeds: Mapping[str, np.ndarray]) -> Floats32:
+        """Returns the graph's output for these inputs, by name."""
+        output: Floats32 = self._session.run(None, feeds)[0]
         return output
 
 

@@ -56,3 +56,9 @@ class Network(nn.Module):
     def finetuned_modules(self) -> list[nn.Module]:
         """Returns the modules that fine-tuning may change. The others are frozen."""
         return [self]
+
+
+def register_constants(module: nn.Module, **constants: Tensor) -> None:
+    """Adds tensors that move with the module between devices, and are not saved with its weights."""
+    for name, constant in constants.items():
+        module.register_buffer(name, constant, persistent=False)

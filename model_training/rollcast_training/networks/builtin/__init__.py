@@ -1,0 +1,1 @@
+"""The built-in model as a PyTorch network: what it is pretrained as, and what `auto` starts from."""
