@@ -6,7 +6,6 @@ in the others. Each window decides for itself which features count, and whether 
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable
 from itertools import chain
 from typing import NamedTuple
 
@@ -33,6 +32,8 @@ _LOG_OFFSET = 0.2
 _LARGEST_LOG = 5.0
 _LOG_EVIDENCE = 4.0
 """The gain in log-likelihood that it takes to prefer effects that multiply."""
+_DAY_OFF_WEIGHT = 3.0
+"""Lightens the penalty on a flag that turns a day into a day off, as a holiday does."""
 _RECENT_STEPS = 12
 _SHORT_REACH = 0.25
 """The share of the horizon below which a feature only corrects the first steps of the forecast."""
@@ -217,9 +218,9 @@ def _fit(
     target, is_read, regressors, leads = sample
     context = target.shape[1]
     scaled = ((target - mean) / deviation * is_read).astype(np.float32)
+    profiles = _profiles(scaled, sample, season, main)
     # As a share of the mean, so that a weak season is expected to change an effect but little.
-    relative = scaled * (deviation / np.maximum(2 * np.abs(mean), deviation)).astype(np.float32)
-    profiles = _profiles(relative, sample, dict.fromkeys((season, main)))
+    profiles[0] *= deviation / np.maximum(2 * np.abs(mean), deviation)
     expanded = [expand(regressors[:, at], flag, profiles, context, main) for at, flag in enumerate(flags)]
     groups = np.repeat(np.arange(len(flags)), list(map(len, expanded)))
     log_offset = _LOG_OFFSET * mean * (target.min(axis=1, keepdims=True) >= 0)
@@ -247,17 +248,29 @@ def _fit(
     return effects.sum(axis=1) * unit, variance * unit**2, log_offset[:, 0] * is_log
 
 
-def _profiles(target: Floats32, sample: _Sample, seasons: Iterable[int]) -> list[Floats32]:
-    """For each season, the mean of the [rows, context] target at each phase, as [rows, context + horizon]."""
+def _profiles(target: Floats32, sample: _Sample, season: int, main: int) -> list[Floats32]:
+    """The [rows, context] target's mean at each phase and, where that is a week, what makes each day a day off.
+
+    Each is [rows, context + horizon].
+    """
     context, count = target.shape[1], sample.is_read.sum(axis=1)
     # A rare event must stay out of a profile, or it would be explained by its own trace there.
     is_rare = rare_events(sample.regressors[..., :context], count).any(axis=1)
     is_ordinary = sample.is_read & ~(is_rare & (3 * is_rare.sum(axis=1) < count)[:, None])
-    profiles = []
-    for season in seasons:
-        usual = phase_means(target, is_ordinary, season)
-        profiles.append(np.hstack([repeated(usual, context), np.take_along_axis(usual, sample.leads % season, axis=1)]))
-    return profiles
+    profiles = [phase_means(target, is_ordinary, season)]
+    if season > main:
+        profiles.append(_DAY_OFF_WEIGHT * (_oddest_day(profiles[0], main) - profiles[0]))
+    phases = sample.leads % season
+    return [np.hstack([repeated(one, context), np.take_along_axis(one, phases, axis=1)]) for one in profiles]
+
+
+def _oddest_day(week: Floats32, day: int) -> Floats32:
+    """Repeats, over a [rows, season] profile, the `day` steps in a row that are least like the other days."""
+    days, phases = week.reshape(len(week), -1, day), np.arange(week.shape[1])
+    oddness = np.abs(days - np.median(days, axis=1, keepdims=True)).reshape(week.shape)
+    totals = np.hstack([oddness, oddness[:, :day]]).cumsum(axis=1)
+    first = (totals[:, day:] - totals[:, :-day]).argmax(axis=1)[:, None] + 1
+    return np.take_along_axis(week, (first + (phases - first) % day) % len(phases), axis=1)
 
 
 def _logarithms(target: Floats, is_read: Mask, offset: Floats, deviation: Floats) -> tuple[Floats32, Floats]:

@@ -141,7 +141,7 @@ def expand(regressor: Floats32, is_flag: bool, profiles: list[Floats32], context
     """The columns of a [rows, steps] regressor: itself first, and then the ways in which its effect may bend or lag.
 
     An effect may also follow one of the target's seasonal `profiles`, [rows, steps] each: rain takes more cyclists
-    off the road at the rush hour.
+    off the road at the rush hour. A number takes only the first of them.
     """
     is_read = ~np.isnan(regressor[:, :context])
     cells = regressor - phase_means(regressor[:, :context], is_read, 1)

@@ -106,6 +106,14 @@ def test_holidays_are_a_feature(rng):
     assert share_left(target, np.empty((0, STEPS)), **settings) < 0.3
 
 
+def test_a_holiday_takes_the_shape_of_a_sunday(rng):
+    day, hour = np.divmod(np.arange(STEPS), 24)
+    is_off, weekday, sunday = np.isin(day, [9, 21]), np.isin(hour, [8, 17]), np.isin(hour, [13, 14, 15])
+    target = 10 * np.where(is_off | (day % 7 == 5), sunday, weekday) + 0.3 * rng.normal(size=STEPS)
+    median = forecast(target, is_off)[0, 0, MEDIAN]
+    assert median[14] > median[8] + 5
+
+
 def test_useless_features_leave_the_forecast_nearly_alone(rng):
     targets = [[50 + 10 * DAILY + wander(rng)] for _ in range(8)]
     useless = [
