@@ -12,6 +12,7 @@ import orjson
 from harness.servers import FSYNC_ALWAYS, RedisServer, Rollcast
 from rollcast_core.arrays import Floats, Ints
 from rollcast_core.forecast.any_step import AnyStepForecaster
+from rollcast_core.forecast.builtin import builtin_network
 from rollcast_core.forecast.results import Forecasts, timeline
 from rollcast_core.forecast.stored import as_stored
 from rollcast_core.history.folding import fold
@@ -59,8 +60,8 @@ def _feed(pattern: str, step: Step, span: int) -> Points:
 
 
 def against_last_week(points: Points, step: Step, horizon: str) -> float:
-    """The baseline's MAE over that of the same time last week, from origins spread over the fourth week."""
-    forecaster, errors = AnyStepForecaster(None, SeriesOptions(horizon=horizon)), np.zeros(2)
+    """The built-in model's MAE over that of the same time last week, from origins spread over the fourth week."""
+    forecaster, errors = AnyStepForecaster(builtin_network, SeriesOptions(horizon=horizon)), np.zeros(2)
     for origin in np.linspace(3 * WEEK, 4 * WEEK, _ORIGINS + 2)[1:-1]:
         known = Series(points[: int(origin // step.duration)])
         [(_, found)] = forecaster.forecast([as_stored(known, forecaster.at(step).spec, DEFAULT_BUFFER)])

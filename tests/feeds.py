@@ -4,7 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from rollcast_core.bundle.loading import Bundle
 from rollcast_core.forecast.any_step import AnyStepForecaster
+from rollcast_core.forecast.builtin import builtin_network
 from rollcast_core.forecast.results import timeline
 from rollcast_core.series_options import SeriesOptions
 from rollcast_core.table import Series, make_points
@@ -29,10 +31,10 @@ class Answer:
         return self.quantiles[3]
 
 
-def answer(points, bundle=None, **options):
-    """By the baseline, or by an open bundle."""
+def answer(points, model=builtin_network, **options):
+    """By the built-in model, by an open bundle, or by the baseline for None."""
     options = SeriesOptions(**options)
-    forecaster = bundle.under(options) if bundle else AnyStepForecaster(None, options)
+    forecaster = model.under(options) if isinstance(model, Bundle) else AnyStepForecaster(model, options)
     [(_, one)] = forecaster.forecast([Series(points)])
     times = timeline(one.leads, options.timezone or "UTC", one.origins.item())[1:].astype(np.int64)
     facts = one.kinds[0], str(one.leads.step), one.imputed.item(), "; ".join(one.notes[0]), one.closed.get(0, ())

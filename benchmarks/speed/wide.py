@@ -44,7 +44,7 @@ class Wide:
 
     def networks(self) -> None:
         kept = self._bundle.parent
-        bundles = {"auto": self._bundle, "baseline": None}
+        bundles = {"auto": self._bundle, "built-in": None}
         bundles["auto with a covariate"] = make_model(kept / "covariate", known=("temperature",), fit=_BRIEFLY)
         bundles |= {name: make_model(kept / name, name, fit=_BRIEFLY) for name in _NETWORKS}
         for store in _STORES:
@@ -73,7 +73,7 @@ class Wide:
                     "train": ("train", *file, "--out", run),
                     "export": ("export", run, "--out", bundle),
                     "forecast": ("forecast", file[0], "--bundle", bundle),
-                    "forecast by the baseline": ("forecast", *file),
+                    "forecast by the built-in model": ("forecast", *file),
                     "evaluate": ("evaluate", file[0], "--bundle", bundle),
                     "push": ("push", *file, "--url", side.server.url),
                 }

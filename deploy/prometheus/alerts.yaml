@@ -70,7 +70,7 @@ groups:
 
       - alert: RollcastModelDrift
         expr: |
-          model:rollcast_relative_error:1d{model!="baseline"}
+          model:rollcast_relative_error:1d{model!~"builtin|baseline"}
             / quantile_over_time(0.5, model:rollcast_relative_error:1d[7d] offset 1d) > 1.3
         for: 6h
         labels: {severity: warning}
@@ -78,7 +78,7 @@ groups:
           summary: The error of {{ $labels.model }} is over 30% above the week before. Check its inputs, or finetune it.
 
       - alert: RollcastWorseThanNaive
-        expr: model:rollcast_relative_error:1d{model!="baseline"} > 1.1
+        expr: model:rollcast_relative_error:1d{model!~"builtin|baseline"} > 1.1
         for: 6h
         labels: {severity: warning}
         annotations:
@@ -95,9 +95,9 @@ groups:
 
       - alert: RollcastMostlyBaseline
         expr: |
-          sum by (job, model) (rate(rollcast_forecasts_total{model!="baseline", method="baseline"}[1h]))
+          sum by (job, model) (rate(rollcast_forecasts_total{model!~"builtin|baseline", method="baseline"}[1h]))
             / sum by (job, model) (rate(rollcast_forecasts_total[1h])) > 0.5
         for: 6h
         labels: {severity: warning}
         annotations:
-          summary: The baseline stands in for {{ $labels.model }} most of the time. The forecasts' notes say why.
+          summary: The built-in model or the baseline stands in for {{ $labels.model }} most of the time. The forecasts' notes say why.

@@ -55,13 +55,16 @@ def build_parser() -> ArgumentParser:
     _add_file(push)
 
     forecast = command("forecast", "forecast a file, with no server")
-    forecast.add_argument("--bundle", type=Path, help="the model (default: the baseline)")
+    model = forecast.add_mutually_exclusive_group().add_argument
+    model("--bundle", type=Path, help="an exported model (default: the built-in one)")
+    model("--model", choices=("builtin", "baseline"), help="a model that needs no bundle (default: builtin)")
+    forecast.add_argument("--holidays", metavar="REGION", help="for the built-in model, such as DE or AU-VIC")
     forecast.add_argument("--horizon", help="steps, or a duration such as 48h (default: the model's)")
     forecast.add_argument("--out", type=Path, metavar="FILE.csv", help="where to write the table (default: stdout)")
     forecast.add_argument("--plot", type=Path, metavar="FILE.png", help="also draw history, forecast and band")
     _add_file(forecast)
 
-    evaluate = command("evaluate", "backtest a bundle on a file, beside the baseline")
+    evaluate = command("evaluate", "backtest a bundle on a file, beside the built-in model and the baseline")
     evaluate.add_argument("--bundle", type=Path, required=True, help="the model")
     evaluate.add_argument("--horizon", help="for a zero-shot model: steps, or a duration such as 48h")
     evaluate.add_argument("--since", type=datetime.fromisoformat, metavar="TIME", help="score from this ISO time on")

@@ -11,10 +11,12 @@ from rollcast.readers import ParsedFile, read_file
 from rollcast_core.errors import RollcastError
 from rollcast_core.file_options import FileOptions
 from rollcast_core.forecast.any_step import AnyStepForecaster
+from rollcast_core.forecast.builtin import BuiltinForecaster
 from rollcast_core.forecast.forecaster import ModelForecaster
 from rollcast_core.series_options import SeriesOptions, resolve_step
-from rollcast_core.spec import ModelSpec
+from rollcast_core.spec import Covariate, ModelSpec
 from rollcast_core.table import Series
+from rollcast_core.time.calendar_features import holiday_table
 from rollcast_core.time.steps import Step
 
 if TYPE_CHECKING:
@@ -85,6 +87,18 @@ def forecaster_for(parsed: ParsedFile, bundle: "Bundle | None", horizon: str | N
     if bundle and options.target_names[1:]:
         raise RollcastError("a zero-shot model takes one target: add --wide to forecast each column as a series")
     return replace(forecaster, spec=forecaster.spec.replacing(targets=options.target_names))
+
+
+def builtin_for(parsed: ParsedFile, horizon: str | None, holidays: str | None) -> BuiltinForecaster:
+    """Returns the built-in model at the file's step. It reads the `--known` columns ahead, and no others."""
+    options, baseline = parsed.options, forecaster_for(parsed, None, horizon)
+    if holidays:
+        holiday_table(holidays)  # refuses an unknown region
+        if parsed.stamps_have_offsets and not options.timezone:
+            raise RollcastError("holidays are local days, and the file's times are UTC: name its zone with --timezone")
+    names = (*options.feature, *options.known)
+    covariates = tuple(Covariate(name=name, known_ahead=name in options.known) for name in names)
+    return BuiltinForecaster(baseline.spec.replacing(covariates=covariates, holidays=holidays), note=baseline.note)
 
 
 def _read(file: Path, options: FileOptions, text_target: bool, stand_in: bool = False) -> ParsedFile:

@@ -10,7 +10,9 @@ def add_serve(parser: ArgumentParser, aggregates: tuple[str, ...], kinds: tuple[
         "(read and write) and ROLLCAST_READ_KEY. Those and ROLLCAST_REDIS may end in _FILE, to name a file instead."
     )
     add = parser.add_argument
-    add("path", nargs="?", type=Path, metavar="PATH", help="a bundle, or a folder of them (default: the baseline)")
+    add(
+        "path", nargs="?", type=Path, metavar="PATH", help="a bundle, or a folder of them (default: the built-in model)"
+    )
     add("--routes", type=Path, metavar="FILE", help="models and settings by series id (default: PATH/routes.toml)")
     add("--host", help="default: 127.0.0.1; any other than loopback needs a key")
     add("--port", type=int, help="default: 8000")
@@ -31,7 +33,7 @@ def add_serve(parser: ArgumentParser, aggregates: tuple[str, ...], kinds: tuple[
     add("--batch-size", type=int, metavar="N", help="default: 64")
     add("--batch-interval", type=float, metavar="SECONDS", help="between sweeps of changed series (default: 1)")
     add("--timezone", metavar="ZONE", help="of timestamps with no offset (default: the models', else UTC)")
-    add = parser.add_argument_group("for the baseline and zero-shot models, which have none of their own").add_argument
+    add = parser.add_argument_group("for all but trained models, which have their own").add_argument
     add("--step", help="default: each series' own")
     add("--horizon", help="steps, or a duration such as 48h (default: follows the step)")
     add("--aggregate", choices=aggregates, help="how finer points make up a step")

@@ -153,7 +153,7 @@ class Client:
         Args:
             series_id: The name of the series.
             horizon: How far ahead to go, as a number of steps or a duration such as `"6h"`. A trained model reaches
-                as far as it was trained to, and the baseline as far as you ask.
+                as far as it was trained to, and the built-in model and the baseline as far as you ask.
             start: The earliest time to return. Give `start` and `end` in place of `horizon`.
             end: The latest time to return.
             quantiles: The quantiles to return beside the median, from 0.05 to 0.95. The default is 0.1 and 0.9.

@@ -89,7 +89,7 @@ class Forecast:
     """The name of the model that was asked."""
     model_version: str
     method: Literal["model", "baseline"]
-    """`baseline` if there is no trained model, or it could not be used, as with too little history."""
+    """`baseline` if the model could not be used, as with too little history. The notes say what stood in for it."""
     as_of: datetime
     """The step of the newest value, in UTC. The forecast continues from it."""
     step: str
@@ -97,7 +97,7 @@ class Forecast:
     imputed: int
     """How many steps of the history lacked readings, and were filled in."""
     notes: list[str]
-    """Remarks for the user, such as which readings were set aside or why the baseline answered."""
+    """Remarks for the user, such as which readings were set aside or why a stand-in answered."""
     columns: dict[str, list[Any]]
     """The table by column.
 

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rollcast_core.forecast.groups import ForecastGroup, NotForecastableError
+from rollcast_core.forecast.builtin import BuiltinForecaster
+from rollcast_core.forecast.groups import ForecastGroup, NotForecastableError, renumbered
 from rollcast_core.forecast.long_view import baseline_long_spec
 from rollcast_core.forecast.notes import feature_notes
 from rollcast_core.forecast.pipeline import (
@@ -23,9 +24,17 @@ from rollcast_core.preprocess.windows import Predictor, Windows
 from rollcast_core.spec import LEVELS, ModelSpec
 from rollcast_core.table import Series
 
+STAND_IN_NOTE = "the built-in model answered in this model's place"
+
 
 @dataclass(frozen=True)
 class ModelForecaster:
+    """A trained or a zero-shot model, or the baseline.
+
+    The built-in model answers the series that the network refuses, and those that are slower than its step. Their
+    `method` is "baseline", which tells callers and alerts that the model they asked did not answer.
+    """
+
     spec: ModelSpec
     network: Predictor | None
     """None for the baseline."""
@@ -47,10 +56,30 @@ class ModelForecaster:
         return None if self.network else baseline_long_spec(self.spec)
 
     def _forecast(self, batch: list[Series]) -> tuple[Forecasts, Replacements]:
-        forecasts, sparse, _ = forecast_windows(
+        forecasts, sparse, refused = forecast_windows(
             batch, self.spec, self.leads, lambda _: self.network, self._long_spec, self.note
         )
-        return forecasts, forecast_slower_rows(batch, sparse, self, lambda own: ModelForecaster(own, None))
+        if not self.network:
+            return forecasts, forecast_slower_rows(batch, sparse, self, lambda own: ModelForecaster(own, None))
+        slower = forecast_slower_rows(batch, sparse, self, BuiltinForecaster(self.spec).at_own_step)
+        for own in slower.values():
+            if isinstance(own, Forecasts) and own.methods == ["model"]:
+                own.methods, own.notes = ["baseline"], [(*own.notes[0], STAND_IN_NOTE)]
+        return forecasts, slower | self._stand_in(batch, [row for row in refused if row not in slower], forecasts)
+
+    def _stand_in(self, batch: list[Series], rows: list[int], forecasts: Forecasts) -> dict[int, NotForecastableError]:
+        """Puts the built-in model's quantiles into these rows. Returns those whose histories it takes first."""
+        unfetched: dict[int, NotForecastableError] = {}
+        groups = BuiltinForecaster(self.spec, self.horizon).forecast([batch[row] for row in rows]) if rows else []
+        for some, result in renumbered(groups, rows):
+            if not isinstance(result, Forecasts):
+                unfetched |= dict.fromkeys(some, result)
+            elif result.leads == forecasts.leads:
+                for at, row in enumerate(some):
+                    if result.methods[at] == "model" and result.origins[at] == forecasts.origins[row]:
+                        forecasts.quantiles[row] = result.quantiles[at]
+                        forecasts.notes[row] += (STAND_IN_NOTE,)
+        return unfetched
 
     def _classify(self, stored: list[Series]) -> tuple[Forecasts, Replacements]:
         spec = self.spec

@@ -77,6 +77,7 @@ SITUATIONS = {
     "constant series": (scores(errors=(1, 1), naive=(0, 0)), None),
     "a model that was never good": (scores(errors=(130, 130)), "RollcastWorseThanNaive"),
     "no model, only the baseline": (scores("baseline", errors=(60, 130), baseline=10), None),
+    "no model, only the built-in one": (scores("builtin", errors=(60, 130), baseline=8), None),
     "an overconfident model": (scores(in_band=4), "RollcastBandTooNarrow"),
     "series that the model cannot use": (scores(baseline=8), "RollcastMostlyBaseline"),
 }

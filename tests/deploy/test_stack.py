@@ -67,7 +67,7 @@ def stack(compose, program, tmp_path_factory):
         )
 
 
-def test_the_feed_drives_the_demo_model_and_other_series_get_the_baseline(stack):
+def test_the_feed_drives_the_demo_model_and_other_series_get_the_built_in_one(stack):
     wait_for(lambda: stack.service.http.get("/forecast/bikes").is_success)
     first = get(stack.service, "forecast", "bikes")
     assert (first["model"], first["method"]) == ("bikes", "model")

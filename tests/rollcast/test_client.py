@@ -140,7 +140,7 @@ def test_a_forecast_is_the_services_own(client, service):
     forecast = client.forecast("wave", start=start, end=start + timedelta(hours=2), quantiles=[0.05, 0.95])
     expected = pd.DataFrame(get(service, "forecast", "wave", quantiles="0.05,0.95")["forecast"])[1:4]
     table = forecast.to_pandas()
-    assert (forecast.as_of, forecast.step, forecast.method) == (start - timedelta(hours=2), "PT1H", "baseline")
+    assert (forecast.as_of, forecast.step, forecast.method) == (start - timedelta(hours=2), "PT1H", "model")
     assert table.pop("timestamp").tolist() == pd.date_range(start, periods=3, freq="h").tolist()
     assert table.to_dict("list") == expected.drop(columns="timestamp").to_dict("list")
 

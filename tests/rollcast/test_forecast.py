@@ -25,11 +25,20 @@ def values(rows):
     return [float(row["value"]) for row in rows]
 
 
-def test_with_no_bundle_the_baseline_continues_the_series(forecast, tmp_path):
-    rows = forecast(wave_file(tmp_path / "data.csv"), "--horizon", "12h")
+@pytest.mark.parametrize("model", [(), ("--model", "baseline")])
+def test_with_no_bundle_the_series_is_continued(forecast, tmp_path, model):
+    rows = forecast(wave_file(tmp_path / "data.csv"), "--horizon", "12h", *model)
     assert list(rows[0]) == ["timestamp", "value", "p10", "p90"]
     assert [row["timestamp"] for row in rows] == hours(412, "Z")[400:]
     assert values(rows) == pytest.approx(daily_wave(12, first=400, noise=0), abs=1)
+
+
+def test_with_no_bundle_only_a_known_column_is_read_ahead(forecast, tmp_path):
+    offer = (np.random.default_rng(0).random(824) < 0.3) * 1.0
+    sales = daily_wave(824) + 30 * offer
+    file = write_csv(tmp_path / "data.csv", time=hours(824), sales=[*sales[:800], *[""] * 24], offer=offer)
+    known, past = (values(forecast(file, "--target", "sales", role, "offer")) for role in ("--known", "--feature"))
+    assert np.abs(known - sales[800:]).mean() < 2 < 5 < np.abs(past - sales[800:]).mean()
 
 
 @pytest.mark.parametrize("with_bundle", [False, True])

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from rollcast_core.forecast.any_step import AnyStepForecaster
+from rollcast_core.forecast.builtin import builtin_network
 from rollcast_core.forecast.results import timeline
 from rollcast_core.forecast.stored import as_stored
 from rollcast_core.history.encoding import decode_history
@@ -188,8 +189,13 @@ def test_the_fast_recall_gives_the_window_that_the_slow_one_does(dirt, monkeypat
     np.testing.assert_array_equal(fast.targets, Frames.from_series([recall(stored, spec)], spec).targets)
 
 
-def forecast(points, **options):
-    forecaster = AnyStepForecaster(None, SeriesOptions(**options))
+@pytest.fixture(params=[builtin_network, None], ids=["builtin", "baseline"])
+def untrained(request):
+    return request.param
+
+
+def forecast(model, points, **options):
+    forecaster = AnyStepForecaster(model, SeriesOptions(**options))
     spec = forecaster.at(forecaster.step or Step.lasting(int(np.median(np.diff(points["time"][-500:]))))).spec
     [(_, found)] = forecaster.forecast([as_stored(Series(points), spec, 500)])
     return found, timeline(found.leads, "UTC", found.origins.item())[1:].view(np.int64)
@@ -197,10 +203,10 @@ def forecast(points, **options):
 
 @pytest.mark.parametrize("spacing", [15 * SECOND, MINUTE, 7 * MINUTE, 11 * MINUTE, 15 * MINUTE])
 @pytest.mark.parametrize("hours", [4, 24])
-def test_the_baseline_beats_last_week_with_an_honest_band(spacing, hours):
+def test_a_model_with_no_training_beats_last_week_with_an_honest_band(untrained, spacing, hours):
     points, errors, inside = feed(spacing, 28, seed=1), [], []
     for days in (18.9, 20.3, 22.6, 25.1):  # into a weekend, out of one, and between
-        found, times = forecast(points[: int(days * DAY // spacing)], horizon=str(hours * HOUR // spacing))
+        found, times = forecast(untrained, points[: int(days * DAY // spacing)], horizon=str(hours * HOUR // spacing))
         parts = times[:, None] + np.arange(0, found.leads.step.duration, spacing)
         actual, last_week = (np.interp(at, points["time"], points["value"]).mean(1) for at in (parts, parts - WEEK))
         low, median, high = found.bands[0, 0]
@@ -212,13 +218,13 @@ def test_the_baseline_beats_last_week_with_an_honest_band(spacing, hours):
 
 
 @pytest.mark.parametrize("kind", ["amount", "events", "counter"])
-def test_sums_and_counters_follow_the_week_too(kind):
+def test_sums_and_counters_follow_the_week_too(untrained, kind):
     points = feed(MINUTE, 21)
     rates = points["value"].copy()
     if kind == "counter":
         points["value"] = rates.cumsum()
     end = int(18.8 * 1440)
-    found, _ = forecast(points[:end], horizon="24h", kind=kind)
+    found, _ = forecast(untrained, points[:end], horizon="24h", kind=kind)
     median = found.bands[0, 0, 1]
     total = median[-1] - points["value"][end - 1] if kind == "counter" else median.sum()
     assert total == pytest.approx(rates[end : end + 1440].sum(), rel=0.02)
@@ -226,19 +232,19 @@ def test_sums_and_counters_follow_the_week_too(kind):
 
 @pytest.mark.parametrize("options", [{"horizon": "4h"}, {"step": "15min", "kind": "level"}, {"step": "1min"}])
 @pytest.mark.parametrize("reading", [3.4e38, -9999, 65535])
-def test_an_absurd_reading_in_the_history_spoils_no_forecast(options, reading):
+def test_an_absurd_reading_in_the_history_spoils_no_forecast(untrained, options, reading):
     points = feed(15 * SECOND, 24)
-    clean, _ = forecast(points, **options)
+    clean, _ = forecast(untrained, points, **options)
     points["value"][[-700, -7 * 5760 + 200, -21 * 5760 + 300]] = reading
-    np.testing.assert_allclose(forecast(points, **options)[0].bands, clean.bands, atol=3)
+    np.testing.assert_allclose(forecast(untrained, points, **options)[0].bands, clean.bands, atol=3)
 
 
-def test_a_burst_of_fast_points_does_not_hide_an_hourly_feed():
+def test_a_burst_of_fast_points_does_not_hide_an_hourly_feed(untrained):
     points, burst = feed(HOUR, 22), feed(SECOND, 0.008)
     burst["time"] += 21 * DAY + SECOND
     burst["value"] = points["value"][21 * 24]
     mixed = np.sort(np.concatenate([points[:-19], burst]), order="time")
-    [(_, found)] = AnyStepForecaster(None, SeriesOptions(horizon="19")).forecast(
+    [(_, found)] = AnyStepForecaster(untrained, SeriesOptions(horizon="19")).forecast(
         [Series(mixed[-500:], histories={"": history_of(mixed)})]
     )
     assert str(found.leads.step) == "1h"
@@ -246,26 +252,26 @@ def test_a_burst_of_fast_points_does_not_hide_an_hourly_feed():
 
 
 @pytest.mark.parametrize("change", ["fills", "jumps"])
-def test_a_series_that_has_just_left_its_pattern_is_followed(change):
+def test_a_series_that_has_just_left_its_pattern_is_followed(untrained, change):
     points = feed(15 * SECOND, 22, noise=0.05)
     since = np.arange(len(points)) - (len(points) - 1200)
     points["value"] = points["value"] / 20 + 500 - (since.clip(min=0) / 20 if change == "fills" else 200 * (since > 0))
-    found, _ = forecast(points[:-960], horizon="4h")
+    found, _ = forecast(untrained, points[:-960], horizon="4h")
     assert np.abs(found.bands[0, 0, 1] - points["value"][-960:]).max() < 6
 
 
-def test_a_level_has_no_rows_while_it_is_closed_however_short_its_buffer():
+def test_a_level_has_no_rows_while_it_is_closed_however_short_its_buffer(untrained):
     points = feed(MINUTE, 20.5)
-    found, times = forecast(points[np.isin(points["time"] % DAY // HOUR, range(9, 17))], horizon="24h")
+    found, times = forecast(untrained, points[np.isin(points["time"] % DAY // HOUR, range(9, 17))], horizon="24h")
     assert abs(len(found.closed[0]) - 16 * 60) < 10
     assert set(np.delete(times, found.closed[0])[5:-5] % DAY // HOUR) <= set(range(8, 18))
     assert not any("silence" in note for note in found.notes[0])
 
 
-def test_a_ramp_like_many_before_it_is_no_trend():
+def test_a_ramp_like_many_before_it_is_no_trend(untrained):
     rng, points = np.random.default_rng(0), feed(10 * MINUTE, 22)
     gusts = np.convolve(rng.normal(size=len(points)), np.hanning(40), "same")
     points["value"] = (400 * gusts).clip(0, 3600)
     points["value"][-600:] = np.arange(-570, 30).clip(min=0) * 100 + rng.normal(50, 10, 600)
-    assert forecast(points[-500:], horizon="48h")[0].bands[0, 0, 1].max() > 10_000
-    assert forecast(points, horizon="48h")[0].bands[0, 0, 1].max() < 4000
+    assert forecast(untrained, points[-500:], horizon="48h")[0].bands[0, 0, 1].max() > 10_000
+    assert forecast(untrained, points, horizon="48h")[0].bands[0, 0, 1].max() < 4000

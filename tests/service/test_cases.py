@@ -26,8 +26,8 @@ def model(small_bundle, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def baseline(tmp_path_factory):
-    with Rollcast(tmp_path_factory.mktemp("baseline"), "--timezone", BERLIN) as service:
+def builtin(tmp_path_factory):
+    with Rollcast(tmp_path_factory.mktemp("builtin"), "--timezone", BERLIN) as service:
         yield service
 
 
@@ -61,31 +61,31 @@ def times_in(reply):
 
 @pytest.mark.parametrize("step", ["1h", "15min"])
 @pytest.mark.parametrize("end", ["2025-03-29 18:00", "2025-03-31 05:00", "2025-10-25 18:00", "2025-10-27 05:00"])
-def test_the_daily_pattern_follows_local_time_across_a_clock_change(baseline, name, step, end):
+def test_the_daily_pattern_follows_local_time_across_a_clock_change(builtin, name, step, end):
     times = pd.date_range(end=end, periods=400, freq=step, tz=BERLIN)
-    reply = forecast_of(baseline, at_times(name, times, 10 + 90 * (times.hour == 8)))
+    reply = forecast_of(builtin, at_times(name, times, 10 + 90 * (times.hour == 8)))
     ahead = pd.DatetimeIndex(times_in(reply)).tz_convert(BERLIN)
     assert list(ahead) == list(pd.date_range(times[-1], periods=len(ahead) + 1, freq=step)[1:])
     assert reply["imputed"] == 0
     assert list(np.array(reply["forecast"]["value"]) > 55) == list(ahead.hour == 8)
-    assert len(get(baseline, "observations", name)["observations"]["value"]) == 400
+    assert len(get(builtin, "observations", name)["observations"]["value"]) == 400
 
 
-def test_a_local_time_that_a_clock_change_repeats_is_rejected(baseline, name):
+def test_a_local_time_that_a_clock_change_repeats_is_rejected(builtin, name):
     points = [{"series_id": name, "timestamp": f"2025-10-26T0{hour}:30:00", "value": 1} for hour in (1, 2)]
-    reply = baseline.http.post("/observations", json=points)
+    reply = builtin.http.post("/observations", json=points)
     assert (reply.status_code, reply.json()["accepted"]) == (422, 1)
     assert "add the UTC offset" in reply.json()["rejected"][0]["reason"]
-    assert get(baseline, "observations", name)["observations"]["timestamp"] == ["2025-10-25T23:30:00Z"]
+    assert get(builtin, "observations", name)["observations"]["timestamp"] == ["2025-10-25T23:30:00Z"]
 
 
 @pytest.mark.parametrize(
     ("frequency", "step"),
     [("D", "P1D"), ("MS", "P1M"), ("ME", "P1M"), ("W-WED", "P7D"), ("B", "P1D"), ("QS", "P3M"), ("YS", "P1Y")],
 )
-def test_forecast_timestamps_keep_the_series_calendar(baseline, name, frequency, step):
+def test_forecast_timestamps_keep_the_series_calendar(builtin, name, frequency, step):
     times = pd.date_range(end="2025-03-25", periods=40, freq=frequency, tz=BERLIN)
-    reply = forecast_of(baseline, at_times(name, times, daily_wave(40)))
+    reply = forecast_of(builtin, at_times(name, times, daily_wave(40)))
     assert (reply["step"], reply["imputed"]) == (step, 0)
     assert times_in(reply) == list(pd.date_range(times[-1], periods=len(times_in(reply)) + 1, freq=frequency)[1:])
 
@@ -206,7 +206,7 @@ def test_level_and_scale_cost_no_accuracy(serve, small_bundle, precision):
         assert (moved - level) / scale == pytest.approx(plain, abs=0.05)
 
 
-@pytest.mark.parametrize("service_name", ["model", "baseline"])
+@pytest.mark.parametrize("service_name", ["model", "builtin"])
 def test_only_a_series_that_has_gone_negative_is_forecast_negative(request, service_name, name):
     service, wave = request.getfixturevalue(service_name), daily_wave(400, noise=2) - 50
     solar = forecast_of(service, observations(name, np.maximum(wave, 0)), quantiles="0.05")
@@ -214,7 +214,7 @@ def test_only_a_series_that_has_gone_negative_is_forecast_negative(request, serv
     assert values_of(service, observations(f"{name}!", wave)).min() < -5
 
 
-@pytest.mark.parametrize("service_name", ["model", "baseline"])
+@pytest.mark.parametrize("service_name", ["model", "builtin"])
 def test_a_counter_keeps_rising_after_a_reset(request, service_name, name):
     readings = 1e6 + np.cumsum(daily_wave(400))
     readings[300:] -= readings[299]
@@ -224,9 +224,9 @@ def test_a_counter_keeps_rising_after_a_reset(request, service_name, name):
 
 
 @pytest.mark.parametrize("noise", [0, 0.2])
-def test_the_baseline_follows_a_filling_disk(baseline, name, noise):
+def test_the_built_in_model_follows_a_filling_disk(builtin, name, noise):
     used = 20 + 0.1 * np.arange(300) + np.random.default_rng(0).normal(0, noise, 300)
-    assert values_of(baseline, observations(name, used, step=300))[23] == pytest.approx(20 + 0.1 * 323, abs=0.5)
+    assert values_of(builtin, observations(name, used, step=300))[23] == pytest.approx(20 + 0.1 * 323, abs=0.5)
 
 
 def test_three_points_get_the_baseline_and_a_hundred_the_model(model, name):
@@ -358,10 +358,10 @@ def test_a_bad_query_names_its_cause(model, name, query, status, cause):
     assert cause in reply.json()["detail"]
 
 
-def test_series_that_cannot_be_forecast_are_listed_beside_those_that_can(baseline, name):
-    push(baseline, observations(name, [1, 2, 3]) + observations("lone point", [1]))
-    assert baseline.http.get("/forecast/lone point").status_code == 422
-    assert baseline.http.get("/forecast/nobody").status_code == 404
-    reply = baseline.http.post("/forecast", json={"series_ids": ["nobody", name, "lone point"]}).json()
-    assert reply["forecasts"] == [get(baseline, "forecast", name)]
+def test_series_that_cannot_be_forecast_are_listed_beside_those_that_can(builtin, name):
+    push(builtin, observations(name, [1, 2, 3]) + observations("lone point", [1]))
+    assert builtin.http.get("/forecast/lone point").status_code == 422
+    assert builtin.http.get("/forecast/nobody").status_code == 404
+    reply = builtin.http.post("/forecast", json={"series_ids": ["nobody", name, "lone point"]}).json()
+    assert reply["forecasts"] == [get(builtin, "forecast", name)]
     assert [error["series_id"] for error in reply["errors"]] == ["nobody", "lone point"]

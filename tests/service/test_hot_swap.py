@@ -17,6 +17,7 @@ from rollcast_core.bundle.manifest import read_manifest
 from rollcast_core.bundle.publishing import publish
 from rollcast_core.table import Series
 from rollcast_service.engine.registry import Registry
+from rollcast_service.engine.routing import BUNDLELESS
 from rollcast_service.settings import Settings
 from tests.series import HOUR, START, daily_wave, get, hourly, make_bundle, observations, push
 from tests.service.test_routing import answered_by, publish_baseline
@@ -29,7 +30,7 @@ def models(service):
 
 
 def versions(service):
-    return {model["name"]: model["version"] for model in models(service)["models"] if model["name"] != "baseline"}
+    return {model["name"]: model["version"] for model in models(service)["models"] if model["name"] not in BUNDLELESS}
 
 
 def wait_for_refusal(service, name, words):

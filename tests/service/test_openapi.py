@@ -15,7 +15,7 @@ ids.values = ["known", "short"]
 horizons.values = ["", "0", "1", "6h", "1mo", "-1", "99999999999999999999", "99999999999999w"]
 times.values = ["", "0", "2025-01-10T06:00:00Z", "2025-01-10 09:00", "0001-01-01T00:00:00+14:00", "9999-12-31", "1e308"]
 levels.values = ["", "0.5", "0.95,0.05,0.05", "nan", "1"]
-models.values = ["", "baseline"]
+models.values = ["", "builtin", "baseline"]
 targets.values = ["", "value"]
 flags.values = ["true", "false"]
 

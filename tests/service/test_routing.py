@@ -46,15 +46,15 @@ def routed(tmp_path_factory):
         ("meter-a/b\nc", ("load", 3)),
         ("meter-0", ("baseline", 24)),
         ('free{mount="/"}', ("disk", 5)),
-        ("Meter-7", ("baseline", 24)),
-        ("a meter-7", ("baseline", 24)),
+        ("Meter-7", ("builtin", 24)),
+        ("a meter-7", ("builtin", 24)),
     ],
 )
 def test_the_first_pattern_that_matches_the_whole_id_chooses_the_model(routed, series_id, expected):
     assert answered_by(routed, series_id) == expected
 
 
-def test_a_baseline_that_nobody_chose_says_why_it_answers(routed):
+def test_a_model_that_nobody_chose_says_why_it_answers(routed):
     def first_note(series_id):
         answered_by(routed, series_id)
         return get(routed, "forecast", series_id)["notes"][0]
@@ -81,15 +81,23 @@ def test_one_bulk_request_may_span_models(routed):
     push(routed, [point for series_id in ids for point in observations(series_id, daily_wave(60))])
     forecasts = routed.http.post("/forecast", json={"series_ids": ids}).json()["forecasts"]
     assert [one["series_id"] for one in forecasts] == ids
-    assert [one["model"] for one in forecasts] == ["load", "disk", "baseline", "load"]
+    assert [one["model"] for one in forecasts] == ["load", "disk", "builtin", "load"]
 
 
 def test_without_routes_the_longest_model_name_that_starts_the_id_wins(serve, tmp_path):
     for name, horizon in {"load": 3, "load-west": 4, "[a]": 5, ".draft": 6}.items():
         publish_baseline(tmp_path / "models" / name, horizon)
     service = serve(tmp_path / "models")
-    expected = {"load-1": "load", "load-west-1": "load-west", "[a]1": "[a]", "a1": "baseline", ".draft": "baseline"}
+    expected = {"load-1": "load", "load-west-1": "load-west", "[a]1": "[a]", "a1": "builtin", ".draft": "builtin"}
     assert {series_id: answered_by(service, series_id)[0] for series_id in expected} == expected
+
+
+def test_a_bundle_may_take_the_built_in_model_s_name(serve, tmp_path):
+    publish_baseline(tmp_path / "models" / "builtin", 3)
+    (tmp_path / "models" / "routes.toml").write_text('"mine" = "builtin"')
+    service = serve(tmp_path / "models")
+    assert [answered_by(service, series_id) for series_id in ("mine", "other")] == [("builtin", 3), ("builtin", 24)]
+    assert answered_by(service, "other", model="builtin") == ("builtin", 3)
 
 
 @pytest.mark.parametrize(

@@ -52,7 +52,7 @@ def by_hand(values, issued):
 
 
 def totals(service):
-    return np.array([service.metric(f"{name}_total", model="baseline") for name in TOTALS])
+    return np.array([service.metric(f"{name}_total", model="builtin") for name in TOTALS])
 
 
 def ranked(service, ranking):
@@ -69,7 +69,7 @@ def test_scores_and_model_totals_match_a_computation_by_hand(service, burst):
     scored, in_band, error, naive_error = by_hand(values, issued)
     assert scored == {1: 16, 4: 12, 9: 12}[burst]
     scores = get(service, "scores", name)
-    assert (scores["scored"], scores["leads"], scores["model"]) == (scored, [1, HORIZON], "baseline")
+    assert (scores["scored"], scores["leads"], scores["model"]) == (scored, [1, HORIZON], "builtin")
     assert [scores[key] for key in ("mae", "seasonal_naive_mae", "skill", "coverage")] == pytest.approx(
         [error / scored, naive_error / scored, 1 - error / naive_error, in_band / scored], rel=1e-5
     )

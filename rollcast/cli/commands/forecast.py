@@ -9,14 +9,16 @@ from typing import TypeAlias
 import numpy as np
 import polars as pl
 
-from rollcast.cli.file_input import forecaster_for, load, load_for
+from rollcast.cli.file_input import builtin_for, forecaster_for, load, load_for
 from rollcast.readers.zones import as_local_text
 from rollcast_core.bundle.folders import write_atomically
 from rollcast_core.bundle.loading import open_bundle
 from rollcast_core.errors import RollcastError
-from rollcast_core.forecast.forecaster import ModelForecaster
-from rollcast_core.forecast.results import Forecasts, timeline
-from rollcast_core.forecast.stored import as_stored
+from rollcast_core.forecast.builtin import BuiltinForecaster
+from rollcast_core.forecast.forecaster import STAND_IN_NOTE
+from rollcast_core.forecast.groups import Forecaster
+from rollcast_core.forecast.results import Forecasts, Method, timeline
+from rollcast_core.forecast.stored import forecast_as_stored
 from rollcast_core.forecast.table import table_columns
 from rollcast_core.spec import DEFAULT_BUFFER, ModelSpec
 from rollcast_core.table import Series
@@ -36,6 +38,9 @@ def run(args: Namespace) -> None:
         raise RollcastError("--out would overwrite the file being forecast: choose another name")
     if args.plot and args.plot.suffix.lower() != ".png":
         raise RollcastError("--plot writes a PNG: give a name that ends in .png")
+    is_builtin = not args.bundle and args.model != "baseline"
+    if args.holidays and not is_builtin:
+        raise RollcastError("--holidays is for the built-in model: leave it out, or train with it")
     bundle = open_bundle(args.bundle) if args.bundle else None
     if bundle and bundle.manifest.spec.classes and args.plot:
         raise RollcastError("a classifier gives a label, and no band to draw: leave --plot out")
@@ -43,12 +48,13 @@ def run(args: Namespace) -> None:
         load_for(args, bundle.manifest.spec, bundle.manifest.file_options, labelled=False) if bundle else load(args)
     )
     options = parsed.options
-    forecaster = forecaster_for(parsed, bundle, args.horizon)
+    forecaster: Forecaster = (
+        builtin_for(parsed, args.horizon, args.holidays) if is_builtin else forecaster_for(parsed, bundle, args.horizon)
+    )
 
     names, spec = list(parsed.table.series), forecaster.spec
     capacity = max(spec.buffer_points if bundle else 0, DEFAULT_BUFFER)
-    series = [as_stored(one, spec, capacity) for one in parsed.table.series.values()]
-    batches = _forecast_all(forecaster, names, series)
+    batches = _forecast_all(forecaster, names, list(parsed.table.series.values()), capacity)
     table = _long_table(batches, names, forecaster.spec)
     if not (options.id_columns or options.wide):
         table = table.drop("series_id")
@@ -61,11 +67,11 @@ def run(args: Namespace) -> None:
         write_atomically(args.plot, plot(plotted, forecaster.spec))
 
 
-def _forecast_all(forecaster: ModelForecaster, names: list[str], series: list[Series]) -> list[_Batch]:
+def _forecast_all(forecaster: Forecaster, names: list[str], series: list[Series], capacity: int) -> list[_Batch]:
     batches: list[_Batch] = []
     notes: dict[int, tuple[str, ...]] = {}
     for first in range(0, len(series), _BATCH_SIZE):
-        for some, outcome in forecaster.forecast(series[first : first + _BATCH_SIZE]):
+        for some, outcome in forecast_as_stored(forecaster, series[first : first + _BATCH_SIZE], capacity):
             rows = [first + row for row in some]
             if isinstance(outcome, Forecasts):
                 batches.append((rows, outcome))
@@ -75,7 +81,11 @@ def _forecast_all(forecaster: ModelForecaster, names: list[str], series: list[Se
     lines = [f"{name}: {note}" for row, name in enumerate(names) for note in notes[row]]
     if not batches:
         raise RollcastError(lines[0])
-    methods = Counter(method for _, forecasts in batches for method in forecasts.methods)
+    methods = Counter(
+        _answered_by(forecaster, method, own_notes)
+        for _, forecasts in batches
+        for method, own_notes in zip(forecasts.methods, forecasts.notes, strict=True)
+    )
     kinds = Counter(kind for _, forecasts in batches for kind in forecasts.kinds)
     log.info(
         "Forecast %s; kind %s",
@@ -87,6 +97,11 @@ def _forecast_all(forecaster: ModelForecaster, names: list[str], series: list[Se
     if len(lines) > _NOTES_SHOWN:
         log.info("... and %d more notes", len(lines) - _NOTES_SHOWN)
     return batches
+
+
+def _answered_by(forecaster: Forecaster, method: Method, notes: tuple[str, ...]) -> str:
+    is_builtin = method == "model" if isinstance(forecaster, BuiltinForecaster) else STAND_IN_NOTE in notes
+    return "built-in model" if is_builtin else method
 
 
 def _long_table(batches: list[_Batch], names: list[str], spec: ModelSpec) -> pl.DataFrame:

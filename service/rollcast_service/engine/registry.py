@@ -15,7 +15,15 @@ from rollcast_core.bundle.loading import Bundle, open_bundle
 from rollcast_core.bundle.manifest import MANIFEST_FILE
 from rollcast_core.bundle.runtime import DeviceUnavailableError, is_installed
 from rollcast_core.errors import RollcastError
-from rollcast_service.engine.routing import BASELINE, ROUTES_FILE, Route, read_routes, routes_by_name
+from rollcast_service.engine.routing import (
+    BASELINE,
+    BUILTIN,
+    BUNDLELESS,
+    ROUTES_FILE,
+    Route,
+    read_routes,
+    routes_by_name,
+)
 from rollcast_service.engine.served_model import ServedModel
 from rollcast_service.errors import NotFoundError
 from rollcast_service.settings import Settings
@@ -42,20 +50,21 @@ class ModelSet:
         self.zone = settings.timezone or ((last_zone or "UTC") if len(zones) > 1 else min(zones, default="UTC"))
         self._bundles, self._settings = bundles, settings
         self.by_name = {name: ServedModel(bundle, settings, self.zone) for name, bundle in bundles.items()}
-        self.by_name.setdefault(BASELINE, ServedModel(None, settings, self.zone))
+        self.by_name |= {name: ServedModel(name, settings, self.zone) for name in BUNDLELESS if name not in bundles}
         self._served = {Route(model=name): model for name, model in self.by_name.items()}
         self.routes = routes = dict(routes or routes_by_name(bundles))
         self._matchers = [
             (re.compile(fnmatch.translate(pattern)).match, self._serving(route)) for pattern, route in routes.items()
         ]
         self._only = self._serving(routes.get("*", Route())) if routes.keys() <= {"*"} else None
-        self._unrouted = ServedModel(None, settings, self.zone, note=_NO_ROUTE if bundles else None)
+        self._unrouted = ServedModel(BUILTIN, settings, self.zone, note=_NO_ROUTE if bundles else None)
         for model in self._served.values():
             model.warm_up()
 
     def _serving(self, route: Route) -> ServedModel:
         if route not in self._served:
-            self._served[route] = ServedModel(self._bundles.get(route.model), self._settings, self.zone, route.options)
+            source = self._bundles.get(route.model, route.model)
+            self._served[route] = ServedModel(source, self._settings, self.zone, route.options)
         return self._served[route]
 
     def choose(self, series_id: str, asked: ServedModel | None) -> ServedModel:
@@ -72,7 +81,7 @@ class ModelSet:
     def __str__(self) -> str:
         bundled = [model for model in self.by_name.values() if model.bundle]
         names = (f"{model.name} {model.version} ({model.precision or BASELINE} on {model.device})" for model in bundled)
-        return ", ".join(names) or "the baseline"
+        return ", ".join(names) or "the built-in model"
 
     def route(self, series_id: str) -> ServedModel:
         return self._only or next((model for match, model in self._matchers if match(series_id)), self._unrouted)
@@ -91,7 +100,7 @@ class ModelSet:
 
     def uses(self, model: ServedModel) -> bool:
         routed = {route.model for route in self.routes.values()}
-        return model.name in routed or (model.name == BASELINE and "*" not in self.routes)
+        return model.name in routed or (model.name == BUILTIN and "*" not in self.routes)
 
     def named(self, name: str) -> ServedModel:
         if name not in self.by_name:
@@ -116,7 +125,7 @@ class Registry:
             raise DeviceUnavailableError(settings.device)
         if self._routes_note and self._routes_note.exists():
             self._routes = _ROUTES.validate_json(self._routes_note.read_bytes())
-        needed = None if self._routes is None else {route.model for route in self._routes.values()} - {BASELINE}
+        needed = None if self._routes is None else {route.model for route in self._routes.values()} - {*BUNDLELESS}
         self._load()
         if self.refused and (needed is None or needed - self._bundles.keys()):
             raise RollcastError("; ".join(self.refused.values()))
@@ -181,7 +190,7 @@ class Registry:
     def _read_routes(self, path: Path, bundles: Mapping[str, Bundle]) -> dict[str, Route] | None:
         if not (self._settings.routes or path.exists()):
             return None
-        routes = read_routes(path, [*bundles, BASELINE])
+        routes = read_routes(path, list(dict.fromkeys([*bundles, *BUNDLELESS])))
         for pattern, route in routes.items():
             if misfit := self._misfit(route, bundles):
                 raise RollcastError(f"{path}, route {pattern!r}: {misfit}")
@@ -190,7 +199,7 @@ class Registry:
     def _misfit(self, route: Route, bundles: Mapping[str, Bundle]) -> str | None:
         """Why the route's model cannot take its settings."""
         try:
-            ServedModel(bundles.get(route.model), self._settings, "UTC", route.options)
+            ServedModel(bundles.get(route.model, route.model), self._settings, "UTC", route.options)
         except RollcastError as error:
             return str(error)
         return None

@@ -12,12 +12,14 @@ from rollcast_core.series_options import SeriesOptions
 from rollcast_core.spec import Record
 
 ROUTES_FILE = "routes.toml"
-BASELINE = "baseline"
+BUILTIN, BASELINE = "builtin", "baseline"
+BUNDLELESS = (BUILTIN, BASELINE)
+"""The models that every service has, unless a bundle takes the name."""
 _EXAMPLE = 'lines such as "meter-*" = "load", or tables such as ["meter-*"], with the pattern in quotes'
 
 
 class Route(Record):
-    model: str = BASELINE
+    model: str = BUILTIN
     options: SeriesOptions = SeriesOptions()
 
 
@@ -53,7 +55,7 @@ def _route(entry: str | dict[str, object], where: str) -> Route:
         )
     options = {key: value for key, value in entry.items() if key != "model"}
     try:
-        return Route.model_validate({"model": entry.get("model", BASELINE), "options": options})
+        return Route.model_validate({"model": entry.get("model", BUILTIN), "options": options})
     except ValidationError as error:
         raise RollcastError(f"{where}: {describe(error.errors()).replace('options.', '')}") from None
     except RollcastError as error:

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rollcast_core.forecast.groups import ForecastGroup, HistoryNeededError
+from rollcast_core.forecast.features import MOST_FEATURES, choose_features, newest_reading
+from rollcast_core.forecast.groups import ForecastGroup, HistoryNeededError, renumbered
 from rollcast_core.forecast.results import Forecasts
 from rollcast_core.forecast.table import BAND
 from rollcast_core.table import POINT, VALUE, Series
@@ -21,8 +22,6 @@ from rollcast_service.stores.contract import SeriesBatch, Store
 
 # Handing a batch to a thread costs more than a quick one takes, so only slower ones leave the event loop.
 _INLINE_SECONDS = 0.008
-_LONG_SECONDS = 0.003
-"""About what a history or a long horizon adds to a series."""
 
 
 class ForecastOptions(NamedTuple):
@@ -51,7 +50,7 @@ class Runner:
 
     async def read(self, series_ids: Sequence[str], model: ServedModel) -> SeriesBatch:
         with self._metrics.stage("store").time():
-            return await self._store.read(series_ids, model.columns)
+            return await self._store.read(series_ids, model.columns, with_history=model.is_builtin)
 
     async def run(
         self, batch: SeriesBatch, model: ServedModel, options: ForecastOptions, source: str
@@ -80,8 +79,11 @@ class Runner:
     async def _forecast_with_histories(
         self, stored: SeriesBatch, model: ServedModel, horizon: str | None
     ) -> list[ForecastGroup]:
-        """Histories are fetched only for the series whose buffers turn out to be too short."""
+        """Histories that did not come with the batch are fetched only where a buffer turns out to be too short."""
         batch, groups, rows = _to_series(stored, model), list[ForecastGroup](), list[int]()
+        if model.is_builtin and any(stored.catalogs):
+            with self._metrics.stage("store").time():
+                await self._add_features({key: one for key, one in zip(stored.ids, batch, strict=True) if one.features})
         for group in await self._forecast(batch, model, horizon):
             if isinstance(group.result, HistoryNeededError):
                 rows += group.rows
@@ -94,11 +96,22 @@ class Runner:
         for row, one in zip(rows, fetched, strict=True):
             batch[row].histories = one.histories if one else {}
         again = await self._forecast([batch[row] for row in rows], model, horizon)
-        return groups + [ForecastGroup([rows[at] for at in some], result) for some, result in again]
+        return groups + renumbered(again, rows)
+
+    async def _add_features(self, batch: dict[str, Series]) -> None:
+        """Reads the features that the built-in model takes of each series, with their histories."""
+        wanted = {key: tuple(series.features) for key, series in batch.items()}
+        if wide := [key for key, names in wanted.items() if len(names) > MOST_FEATURES]:
+            for key, newest in zip(wide, await self._store.read_newest_times(wide), strict=True):
+                wanted[key] = choose_features(newest, newest_reading(batch[key].target) or 0)
+        for series, stored in zip(batch.values(), await self._store.read_each(wanted, with_history=True), strict=True):
+            if stored:
+                columns = {name: np.frombuffer(points, POINT) for name, points in stored.columns.items()}
+                series.features = {**series.features, **columns}
+                series.histories = {**(series.histories or {}), **stored.histories}
 
     async def _forecast(self, batch: list[Series], model: ServedModel, horizon: str | None) -> list[ForecastGroup]:
-        seconds = sum(_LONG_SECONDS for series in batch if horizon or series.histories)
-        if model.device == "cpu" and seconds + model.cpu_seconds_per_series * len(batch) < _INLINE_SECONDS:
+        if model.device == "cpu" and model.expected_seconds(batch, horizon) < _INLINE_SECONDS:
             return self._forecast_and_measure(batch, model, horizon)
         return await asyncio.wrap_future(self._threads.submit(self._forecast_and_measure, batch, model, horizon))
 
@@ -119,6 +132,9 @@ def _to_series(stored: SeriesBatch, model: ServedModel) -> list[Series]:
     zones = {zone: model.zone_for(zone) for zone in set(stored.zones)}
     rows = zip(stored.columns[VALUE], stored.zones, strict=True)
     batch = [Series(np.frombuffer(points, POINT), {}, None, zones[zone]) for points, zone in rows]
+    if stored.histories:
+        for row, series in enumerate(batch):
+            series.histories = {name: column[row] for name, column in stored.histories.items() if column[row]}
     for row, catalog in enumerate(stored.catalogs):
         if catalog:
             held = ((name, stored.columns[name][row] if name in stored.columns else b"") for name in catalog)

@@ -12,50 +12,55 @@ from importlib.metadata import version
 import numpy as np
 
 from rollcast_core.arrays import Floats32
+from rollcast_core.builtin.model import open_builtin
 from rollcast_core.bundle.loading import Bundle
 from rollcast_core.errors import RollcastError
 from rollcast_core.forecast.any_step import AnyStepForecaster
+from rollcast_core.forecast.builtin import builtin_network
 from rollcast_core.forecast.forecaster import ModelForecaster
 from rollcast_core.forecast.groups import ForecastGroup, NotForecastableError
+from rollcast_core.forecast.prediction import Networks
 from rollcast_core.forecast.results import Forecasts
 from rollcast_core.preprocess.windows import Inputs, Predictor
 from rollcast_core.series_options import SeriesOptions
 from rollcast_core.spec import DEFAULT_BUFFER, MAX_BUFFER, MAX_HORIZON, ModelSpec
 from rollcast_core.table import VALUE, Series, make_points
 from rollcast_core.time.steps import Step
-from rollcast_service.engine.routing import BASELINE
+from rollcast_service.engine.routing import BASELINE, BUILTIN
 from rollcast_service.settings import Settings
 
 log = logging.getLogger(__name__)
 
 _NO_OPTIONS = SeriesOptions()
+_LONG_SECONDS = 0.003
+"""About what a long horizon adds to a series, or a history that is slow to read."""
 _FAILED = "the model failed on this series: the service's log has the cause"
 _TOO_SHORT = "the file that this model was trained on was too short for a network"
 
 
 class ServedModel:
-    """A bundle or, without one, the baseline."""
+    """A bundle, the built-in model or the baseline."""
 
     def __init__(
         self,
-        bundle: Bundle | None,
+        source: Bundle | str,
         settings: Settings,
         zone: str,
         options: SeriesOptions = _NO_OPTIONS,
         note: str | None = None,
     ) -> None:
-        """`zone` is the service's, and `options` are a route's."""
+        """`source` is a bundle, or the name of a model without one. `zone` is the service's, `options` a route's."""
+        bundle = source if isinstance(source, Bundle) else None
+        self.is_builtin = not bundle and source != BASELINE
+        """It reads each series' history, and the features that the series has."""
         self.options = options
         self._named_zone = options.timezone or settings.timezone
         self.bundle = bundle
         self._note = _TOO_SHORT if bundle and not bundle.precision else note
         """On every forecast."""
-        self.name = bundle.name if bundle else BASELINE
-        self.version = bundle.manifest.version if bundle else version("rollcast")
+        self.name, self.version, self.precision = _identify(source)
         self.device = bundle.device if bundle else "cpu"
-        self.precision = bundle.precision if bundle else None
-        self.cpu_seconds_per_series = 0.0
-        """For a usual forecast, from the buffer alone."""
+        self._seconds_per_series, self._seconds_with_history = 0.0, _LONG_SECONDS
         self.latest = threading.local()
         """Its `inference_seconds` are those of this thread's latest batch."""
 
@@ -70,7 +75,7 @@ class ServedModel:
             self.kind, self.aggregate = model.spec.kind, model.spec.aggregate
         else:
             options = options.over(settings.series_options.replacing(timezone=zone))
-            self._forecaster = AnyStepForecaster(self._with_timer(bundle.forecaster) if bundle else None, options)
+            self._forecaster = AnyStepForecaster(self._any_step_model(), options)
             self.spec, self.step, self.zone = None, self._forecaster.step, self._forecaster.zone
             self.horizon = self._forecaster.at(self.step).spec.horizon if self.step else None
             self.kind, self.aggregate = options.kind, options.aggregate
@@ -84,7 +89,8 @@ class ServedModel:
         self.targets = self.spec.targets if self.spec else ("value",)
         # The same bundle answers differently under other options, and so may another release.
         identity = self.name, self.version, self.precision, self.zone, self._named_zone, options.model_dump()
-        self.tag = hashlib.blake2b(repr((*identity, note, version("rollcast"))).encode(), digest_size=8).digest()
+        release = version("rollcast"), open_builtin().version
+        self.tag = hashlib.blake2b(repr((*identity, note, *release)).encode(), digest_size=8).digest()
 
     @property
     def may_hold_events(self) -> bool:
@@ -123,9 +129,21 @@ class ServedModel:
         for _, result in groups:
             if self._note and isinstance(result, Forecasts):
                 result.notes = [(*notes, self._note) for notes in result.notes]
-        if not horizon and not any(series.histories for series in batch):
-            self.cpu_seconds_per_series = (time.thread_time() - started) / len(batch)
+        seconds = (time.thread_time() - started) / len(batch)
+        if horizon:
+            return groups
+        if any(series.histories for series in batch):
+            # Slow to fall, since one fleet's histories may be quick to read and the next one's slow.
+            self._seconds_with_history = max(seconds, 0.8 * self._seconds_with_history)
+        else:
+            self._seconds_per_series = seconds
         return groups
+
+    def expected_seconds(self, batch: Sequence[Series], horizon: str | None) -> float:
+        """About how much CPU time the batch will take, going by the latest ones."""
+        has_history = any(series.histories for series in batch)
+        usual = self._seconds_with_history if has_history else self._seconds_per_series
+        return len(batch) * (usual + (_LONG_SECONDS if horizon else 0))
 
     def warm_up(self) -> None:
         """Builds the caches that a first batch would wait for. A model that cannot forecast fails here."""
@@ -135,6 +153,11 @@ class ServedModel:
         self.latest.inference_seconds = 0.0
         self._forecaster.forecast(batch)
         self.forecast(batch)
+
+    def _any_step_model(self) -> ModelForecaster | Networks | None:
+        if self.bundle:
+            return self._with_timer(self.bundle.forecaster)
+        return (lambda spec: partial(self._timed, builtin_network(spec))) if self.is_builtin else None
 
     def _with_timer(self, model: ModelForecaster) -> ModelForecaster:
         return replace(model, network=partial(self._timed, model.network)) if model.network else model
@@ -156,3 +179,12 @@ class ServedModel:
                 return [ForecastGroup([row], result) for row, result in enumerate(alone)]
             log.exception("model %s failed on a series", self.name)
             return [ForecastGroup([0], NotForecastableError(_FAILED))]
+
+
+def _identify(source: Bundle | str) -> tuple[str, str, str | None]:
+    """A model's name, version and precision."""
+    if isinstance(source, Bundle):
+        return source.name, source.manifest.version, source.precision
+    if source == BASELINE:
+        return BASELINE, version("rollcast"), None
+    return BUILTIN, open_builtin().version, open_builtin().precision

@@ -9,7 +9,7 @@ import time
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, TypeAlias, TypeVar
 
 from rollcast_core.errors import RollcastError
@@ -77,6 +77,8 @@ class SeriesBatch:
     columns: dict[str, Sequence[bytes]]
     cache_entries: Sequence[bytes]
     scorecards: Sequence[bytes]
+    histories: dict[str, Sequence[bytes]] = field(default_factory=dict)
+    """Those of the columns, if they were asked for."""
 
     def __iter__(self) -> Iterator[StoredSeries | None]:
         for row, revision in enumerate(self.revisions):
@@ -95,6 +97,7 @@ class SeriesBatch:
             {name: some(column) for name, column in self.columns.items()},
             some(self.cache_entries),
             some(self.scorecards),
+            {name: some(column) for name, column in self.histories.items()},
         )
 
 
@@ -181,12 +184,16 @@ class Store(ABC):
         """Tells which were made. `zone` is for the series that this creates."""
 
     @abstractmethod
-    async def read(self, series_ids: Sequence[str], columns: Sequence[str]) -> SeriesBatch:
+    async def read(self, series_ids: Sequence[str], columns: Sequence[str], with_history: bool = False) -> SeriesBatch:
         """Each series as of one moment. Scorecards are read only along with some column."""
 
     @abstractmethod
     async def read_each(self, columns: Mapping[str, Sequence[str]], with_history: bool) -> list[StoredSeries | None]:
         """The same, with other columns for each series id, in as few calls as if they were the same."""
+
+    @abstractmethod
+    async def read_newest_times(self, series_ids: Sequence[str]) -> list[dict[str, int]]:
+        """For each series, the time of the newest point of each of its features."""
 
     @abstractmethod
     async def delete_each(self, bases: Mapping[str, StoredSeries]) -> list[bool]:

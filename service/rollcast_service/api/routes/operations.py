@@ -38,7 +38,7 @@ class ModelInfo(BaseModel):
 class Models(BaseModel):
     models: list[ModelInfo]
     routes: dict[str, str]
-    """Patterns of series ids, tried in order. A series that matches none gets the baseline."""
+    """Patterns of series ids, tried in order. A series that matches none gets the built-in model."""
     route_options: dict[str, dict[str, str | float]]
     """The settings of the routes that have some."""
     options: dict[str, str | float]

@@ -114,11 +114,11 @@ class RedisStore(Store):
             work.append(_WORK_TO_WRITE_KEY * (1 + len(patches)) + size // _BYTES_PER_WORK)
         return await self._run_on_records("replace", partitions, work, records)
 
-    async def read(self, series_ids: Sequence[str], columns: Sequence[str]) -> SeriesBatch:
+    async def read(self, series_ids: Sequence[str], columns: Sequence[str], with_history: bool = False) -> SeriesBatch:
         ids, partitions = self._keys.locate(series_ids)
         kinds = [layout.STATE, layout.CACHE_ENTRY]
         if columns:
-            kinds += (layout.SCORECARD, *map(points_kind, columns))
+            kinds += (layout.SCORECARD, *map(points_kind, columns), *map(history_kind, columns if with_history else ()))
 
         async def call(rows: Sequence[int]) -> list[tuple[bytes, ...]]:
             keys = [partitions[row] + kind + ids[row] for row in rows for kind in kinds]
@@ -131,10 +131,11 @@ class RedisStore(Store):
         states, entries, *others = zip(*by_series, strict=True) if by_series else [()] * len(kinds)
         scorecards, *strings = others or [(b"",) * len(ids)]
         points: dict[str, Sequence[bytes]] = {
-            name: layout.points_in(name, states, some) for name, some in zip(columns, strings, strict=True)
+            name: layout.points_in(name, states, some) for name, some in zip(columns, strings, strict=False)
         }
+        histories = dict[str, Sequence[bytes]](zip(columns, strings[len(columns) :], strict=False))
         zones, catalogs = layout.zones_and_catalogs(states)
-        return SeriesBatch(series_ids, states, zones, catalogs, points, entries, scorecards)
+        return SeriesBatch(series_ids, states, zones, catalogs, points, entries, scorecards, histories)
 
     async def read_each(self, columns: Mapping[str, Sequence[str]], with_history: bool) -> list[StoredSeries | None]:
         ids, partitions = self._keys.locate(columns)
@@ -151,6 +152,13 @@ class RedisStore(Store):
         per_column = _WORK_TO_READ_KEY + (_WORK_TO_READ_HISTORY if with_history else 0)
         work = [_WORK_TO_READ_KEY + per_column * len(some) for some in names]
         return list(await self._redis.scatter(partitions, work, call))
+
+    async def read_newest_times(self, series_ids: Sequence[str]) -> list[dict[str, int]]:
+        batch = await self.read(series_ids, ())
+        return [
+            {name: int(layout.entry_in(state, name).newest) for name in catalog}
+            for state, catalog in zip(batch.revisions, batch.catalogs, strict=True)
+        ]
 
     async def delete_each(self, bases: Mapping[str, StoredSeries]) -> list[bool]:
         ids, partitions = self._keys.locate(bases)

@@ -105,8 +105,8 @@ class SqliteStore(Store):
             _touch(db, [one.series_id for one in due], for_sweep=True)
         return applied
 
-    async def read(self, series_ids: Sequence[str], columns: Sequence[str]) -> SeriesBatch:
-        points: dict[str, Sequence[bytes]] = {}
+    async def read(self, series_ids: Sequence[str], columns: Sequence[str], with_history: bool = False) -> SeriesBatch:
+        points, histories = dict[str, Sequence[bytes]](), dict[str, Sequence[bytes]]()
         with self._database.reading() as db:
             query = """SELECT id, revision, zone, catalog, entry FROM series LEFT JOIN cache_entries USING (id)
                 WHERE id IN ({})"""
@@ -116,6 +116,9 @@ class SqliteStore(Store):
             for column in columns:
                 held = _points(db, series_ids, column)
                 points[column] = [held.get(key, b"") for key in series_ids]
+                if with_history:
+                    held = _histories(db, series_ids, column)
+                    histories[column] = [held.get(key, b"") for key in series_ids]
         rows = [known.get(key, (key, b"", "", None, None)) for key in series_ids]
         return SeriesBatch(
             series_ids,
@@ -125,6 +128,7 @@ class SqliteStore(Store):
             columns=points,
             cache_entries=[row[4] or b"" for row in rows],
             scorecards=[scorecards.get(key, b"") for key in series_ids],
+            histories=histories,
         )
 
     async def read_each(self, columns: Mapping[str, Sequence[str]], with_history: bool) -> list[StoredSeries | None]:
@@ -135,13 +139,20 @@ class SqliteStore(Store):
             for key in found:
                 for column in columns[key]:
                     ids_by_column[column].append(key)
-            query = "SELECT id, history FROM histories WHERE name = ? AND id IN ({}) AND length(history)"
             for column, ids in ids_by_column.items():
                 for key, points in _points(db, ids, column).items():
                     found[key].columns[column] = points
-                for key, history in _for_ids(db, query, ids if with_history else (), column):
+                for key, history in _histories(db, ids if with_history else (), column).items():
                     found[key].histories[column] = history
         return [found.get(key) for key in columns]
+
+    async def read_newest_times(self, series_ids: Sequence[str]) -> list[dict[str, int]]:
+        found: defaultdict[str, dict[str, int]] = defaultdict(dict)
+        with self._database.reading() as db:
+            query = "SELECT id, name, newest FROM columns WHERE name != ? AND id IN ({})"
+            for key, name, newest in _for_ids(db, query, series_ids, VALUE):
+                found[key][name] = newest
+        return [found[key] for key in series_ids]
 
     async def delete_each(self, bases: Mapping[str, StoredSeries]) -> list[bool]:
         async with self._database.writing() as db:
@@ -276,6 +287,11 @@ def _edit(db: sqlite3.Connection, edits: Mapping[tuple[str, str], Edit]) -> None
 def _points(db: sqlite3.Connection, ids: Sequence[str], column: str) -> dict[str, bytes]:
     query = "SELECT id, points, tail FROM columns LEFT JOIN bodies USING (id, name) WHERE name = ? AND id IN ({})"
     return {key: (body or b"") + tail for key, body, tail in _for_ids(db, query, ids, column)}
+
+
+def _histories(db: sqlite3.Connection, ids: Sequence[str], column: str) -> dict[str, bytes]:
+    query = "SELECT id, history FROM histories WHERE name = ? AND id IN ({}) AND length(history)"
+    return dict(_for_ids(db, query, ids, column))
 
 
 def _catalog(text: bytes | None) -> Catalog:
