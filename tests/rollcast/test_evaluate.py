@@ -30,17 +30,30 @@ def test_the_scores_are_those_of_forecasts_made_from_each_origin(small_bundle, t
         forecast = [float(line.split(",")[1]) for line in capsys.readouterr().out.splitlines()[1:]]
         return np.abs(values[origin:] - forecast[: len(values) - origin])
 
-    for name, model in (("model", ("--bundle", small_bundle)), ("baseline", ())):
+    for name, model in (("model", ("--bundle", small_bundle)), ("builtin", ()), ("baseline", ("--model", "baseline"))):
         assert scores[name]["windows"] == 3
         expected = np.concatenate([errors(origin, *model) for origin in (621, 622, 623)]).mean()
         assert scores[name]["mae"] == pytest.approx(expected, rel=1e-4)
 
 
-def test_the_table_sets_the_model_beside_the_baseline_and_seasonal_naive(small_bundle, tmp_path, capsys):
+def test_the_table_sets_the_model_beside_those_that_need_no_training(small_bundle, tmp_path, capsys):
     assert rollcast("evaluate", wave_file(tmp_path / "data.csv"), "--bundle", small_bundle, "--windows", 50) == 0
     lines = capsys.readouterr().out.strip().splitlines()
-    assert lines[0].split() == ["value", "model", "baseline", "seasonal", "naive"]
-    assert lines[-1].split() == ["windows", "scored", "50", "50"]
+    assert lines[0].split()[:8] == ["value", "model", "builtin", "baseline", "seasonal", "naive", "same", "as"]
+    assert ["windows", "scored", "50", "50", "50"] in [line.split() for line in lines]
+
+
+def test_a_model_that_misses_the_week_is_told_what_beats_it(small_bundle, tmp_path, capsys):
+    values = np.tile(daily_wave(168, noise=8), 8) + np.random.default_rng(1).normal(0, 0.3, 1344)
+    times = hours(1344)
+    arguments = write_csv(tmp_path / "data.csv", time=times, value=values), "--bundle", small_bundle
+    assert rollcast("evaluate", *arguments, "--since", times[-3], "--json") == 0
+    printed = capsys.readouterr()
+    scores = json.loads(printed.out)
+    misses = np.abs(values - np.roll(values, 168))
+    assert (scores["best_naive"]["season"], scores["best_naive"]["label"]) == (168, "same as last week")
+    assert scores["best_naive"]["mae"] == pytest.approx(misses[[-3, -2, -2, -1, -1, -1]].mean())
+    assert ("does not beat" in printed.err) == (scores["model"]["pinball"] >= scores["builtin"]["pinball"])
 
 
 @pytest.mark.parametrize(

@@ -41,11 +41,11 @@ class Backtest:
 
         `hidden_share` of the inputs are blanked.
         """
-        backtest, _ = cls._of_windows(part, network, hidden_share)
+        backtest, is_refused = cls._of_windows(part, network, hidden_share)
         is_replayed = np.isin(backtest.series, list(part.panel.slower))
-        if not hidden_share and not network:
-            is_replayed |= baseline_long_spec(backtest.spec) is not None
-        return backtest._replaying(replay_baseline, is_replayed)
+        if not hidden_share:
+            is_replayed |= is_refused if network else baseline_long_spec(backtest.spec) is not None
+        return backtest._replaying(replay_builtin if network else replay_baseline, is_replayed)
 
     @classmethod
     def of_builtin(cls, part: Part) -> Self:
