@@ -65,7 +65,7 @@ def _remove_profile(cells: Floats32, is_read: Mask, season: int) -> None:
 
 
 def _blank(cells: Floats32, is_read: Mask) -> None:
-    rows, steps = np.nonzero(~is_read)
+    rows, steps = np.divmod(np.flatnonzero(~is_read), is_read.shape[1])
     cells[rows, :, steps] = 0
 
 
