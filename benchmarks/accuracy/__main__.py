@@ -30,7 +30,7 @@ _TABLES = comparison_table, overall_table, table_by_set, band_table, hardship_ta
 
 def rolling_tables(names: list[str], args: argparse.Namespace) -> Iterator[str]:
     tasks = [Task.rolling(data, args.data) for data in dict.fromkeys(data for one in names for data in _CHOICES[one])]
-    peers = {} if args.no_peers else {peer: peer_scores(peer, tasks) for peer in PEERS}
+    peers = {peer: peer_scores(peer, tasks, may_run=args.peers == "run") for peer in PEERS if args.peers != "none"}
     results = []
     for task in tasks:
         own_peers = {peer: scores[task.data.name] for peer, scores in peers.items() if task.data.name in scores}
@@ -62,7 +62,7 @@ def main() -> None:
     add("--sets", nargs="+", default=[], choices=_CHOICES, metavar="NAME", help="sets, development or held-aside")
     add("--published", nargs="+", default=[], choices=_PUBLISHED, help="only these published protocols, for auto")
     add("--models", nargs="+", default=list(MODELS), choices=MODELS, help="only these of Rollcast's models")
-    add("--no-peers", action="store_true", help="leave the peers out, and compare on all windows")
+    add("--peers", default="cached", choices=("cached", "run", "none"), help="run: compute the scores not yet cached")
     add("--hardships", action="store_true", help="also score short, shifted and dirty histories")
     args = parser.parse_args()
     sets, published = args.sets, args.published

@@ -15,18 +15,20 @@ from numpy.typing import NDArray
 
 Array = NDArray[np.float64]
 
+_STEPS_PER_BATCH = 4096
 
-class Window(NamedTuple):
-    history: Array
-    covariates: Array
-    """[covariates, history + horizon]"""
+
+class Job(NamedTuple):
+    histories: list[Array]
+    covariates: list[Array]
+    """For each history, [covariates, its steps + horizon]."""
     horizon: int
     season: int
     levels: list[float]
 
 
-Peer = Callable[[Window], Array]
-"""Gives [Q, horizon] quantiles."""
+Peer = Callable[[Job], Array]
+"""Gives [windows, Q, horizon] quantiles."""
 
 
 def chronos(name: str, *, reads_covariates: bool) -> Peer:
@@ -36,19 +38,24 @@ def chronos(name: str, *, reads_covariates: bool) -> Peer:
     torch.set_num_threads(1)
     pipeline = BaseChronosPipeline.from_pretrained(name)
 
-    def forecast(window: Window) -> Array:
-        history = torch.tensor(window.history, dtype=torch.float32)
-        inputs: Any = history
-        if reads_covariates and len(window.covariates):
-            known = {str(number): row for number, row in enumerate(window.covariates)}
-            inputs = {
-                "target": history,
-                "past_covariates": {key: row[: -window.horizon] for key, row in known.items()},
-                "future_covariates": {key: row[-window.horizon :] for key, row in known.items()},
-            }
-        # Each pipeline cuts the history to as much as its model reads.
-        [quantiles], _ = pipeline.predict_quantiles([inputs], window.horizon, window.levels)
-        return np.asarray(quantiles.reshape(window.horizon, -1).T, np.float64)
+    def as_input(history: Array, covariates: Array) -> Any:
+        target, known = torch.tensor(history, dtype=torch.float32), dict(enumerate(covariates))
+        if not (known and reads_covariates):
+            return target
+        return {
+            "target": target,
+            "past_covariates": {str(number): row[: len(history)] for number, row in known.items()},
+            "future_covariates": {str(number): row[len(history) :] for number, row in known.items()},
+        }
+
+    def forecast(job: Job) -> Array:
+        inputs, rows = list(map(as_input, job.histories, job.covariates)), []
+        size = max(_STEPS_PER_BATCH // max(map(len, job.histories)), 1)
+        for first in range(0, len(inputs), size):
+            # Each pipeline cuts the history to as much as its model reads.
+            quantiles, _ = pipeline.predict_quantiles(inputs[first : first + size], job.horizon, job.levels)
+            rows += [row.reshape(job.horizon, -1).T.numpy() for row in quantiles]
+        return np.array(rows, np.float64)
 
     return forecast
 
@@ -56,12 +63,12 @@ def chronos(name: str, *, reads_covariates: bool) -> Peer:
 def statistical(name: str) -> Peer:
     from statsforecast import models
 
-    def forecast(window: Window) -> Array:
-        widths = [round(100 - 200 * level) for level in window.levels if level < 0.5]
+    def forecast(job: Job) -> Array:
+        widths = [round(100 - 200 * level) for level in job.levels if level < 0.5]
         keys = [*(f"lo-{width}" for width in widths), "mean", *(f"hi-{width}" for width in reversed(widths))]
-        model = getattr(models, name)(season_length=window.season)
-        answer = model.forecast(window.history, window.horizon, level=widths)
-        return np.array([answer[key] for key in keys])
+        model = getattr(models, name)(season_length=job.season)
+        answers = (model.forecast(history, job.horizon, level=widths) for history in job.histories)
+        return np.array([[answer[key] for key in keys] for answer in answers])
 
     return forecast
 
@@ -75,12 +82,12 @@ PEERS: dict[str, Callable[[], Peer]] = {
 
 
 def answer(peer: Peer, path: Path) -> None:
-    job, quantiles = np.load(path), []
-    settings = int(job["horizon"]), int(job["season"]), job["levels"].tolist()
+    saved = np.load(path)
+    firsts = np.isnan(saved["contexts"]).argmin(axis=1)
+    histories = [cells[first:] for cells, first in zip(saved["contexts"], firsts, strict=True)]
+    covariates = [cells[:, first:] for cells, first in zip(saved["covariates"], firsts, strict=True)]
     start = time.process_time()
-    for context, covariates in zip(job["contexts"], job["covariates"], strict=True):
-        first = np.isnan(context).argmin()
-        quantiles.append(peer(Window(context[first:], covariates[:, first:], *settings)))
+    quantiles = peer(Job(histories, covariates, int(saved["horizon"]), int(saved["season"]), saved["levels"].tolist()))
     np.savez(path.with_name("answer.npz"), quantiles=quantiles, seconds=time.process_time() - start)
 
 

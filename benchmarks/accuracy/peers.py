@@ -22,16 +22,19 @@ _HERE = Path(__file__).parent
 _SCORES = TypeAdapter(dict[str, Score])
 
 
-def peer_scores(peer: str, tasks: list[Task]) -> dict[str, Score]:
-    """Returns a peer's score on each task's `for_peers` windows, by the set's name. New scores are cached."""
+def peer_scores(peer: str, tasks: list[Task], *, may_run: bool = True) -> dict[str, Score]:
+    """Returns a peer's score on each task's `for_peers` windows, by the set's name.
+
+    A score that is not cached is computed and cached, or left out if the peer may not run.
+    """
     cache = _HERE / "peer_scores" / f"{peer}.json"
     asked = [task.for_peers() for task in tasks if peer not in STATISTICAL or task.data.group == "competitions"]
     known = _SCORES.validate_json(cache.read_bytes()) if cache.exists() else {}
-    if missing := [task for task in asked if _key(task) not in known]:
+    if may_run and (missing := [task for task in asked if _key(task) not in known]):
         for task, score in zip(missing, _run(peer, missing), strict=True):
             known[_key(task)] = score
             write_atomically(cache, _SCORES.dump_json(dict(sorted(known.items())), indent=1) + b"\n")
-    return {task.data.name: known[_key(task)] for task in asked}
+    return {task.data.name: known[_key(task)] for task in asked if _key(task) in known}
 
 
 def _key(task: Task) -> str:

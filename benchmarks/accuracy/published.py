@@ -16,7 +16,7 @@ from rollcast_core.forecast import scores
 from rollcast_core.spec import MEDIAN
 from rollcast_core.time.clock import to_datetime
 from rollcast_core.time.steps import Step
-from rollcast_training.config import SplitConfig, TrainConfig
+from rollcast_training.config import FitConfig, SplitConfig, TrainConfig
 
 
 class Protocol(NamedTuple):
@@ -45,7 +45,9 @@ def long_horizon(protocol: Protocol, folder: Path) -> tuple[float, float, float]
     validation, test, end = accumulate(protocol.rows)
     tracks = list(_rows_as_steps(folder / protocol.file, Step.parse(protocol.step), end))
     dates = tuple(to_datetime(int(tracks[0].times[row])) for row in (validation, test))
-    config = TrainConfig(split=SplitConfig.model_validate({"dates": dates}))
+    config = TrainConfig(
+        split=SplitConfig.model_validate({"dates": dates}), fit=FitConfig(refit=False)
+    )  # it would learn the test part
     served = Served.trained(DataSet(protocol.file, protocol.file, columns(), protocol.step, _HORIZON), tracks, config)
     context = served.forecaster.spec.context
 

@@ -12,6 +12,7 @@ from benchmarks.accuracy.task import Score, Task
 from rollcast_core.spec import Record
 
 MODELS: dict[str, Callable[[Task], Served]] = {
+    "builtin": lambda task: Served.builtin(task.data),
     "auto": lambda task: Served.trained(task.data, task.training),
     "baseline": lambda task: Served.baseline(task.data),
 }

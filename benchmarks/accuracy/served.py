@@ -1,4 +1,4 @@
-"""Rollcast's side of the benchmark: trained with default settings, exported, and run as the service runs it."""
+"""Rollcast's side of the benchmark: each model with its default settings, run as the service runs it."""
 
 import tempfile
 import time
@@ -13,7 +13,9 @@ from benchmarks.accuracy.task import Score, Task
 from rollcast_core.arrays import Floats
 from rollcast_core.bundle.loading import open_bundle
 from rollcast_core.file_options import FileOptions
+from rollcast_core.forecast.builtin import BuiltinForecaster
 from rollcast_core.forecast.forecaster import ModelForecaster
+from rollcast_core.forecast.groups import Forecaster
 from rollcast_core.forecast.results import Forecasts
 from rollcast_core.forecast.stored import as_stored
 from rollcast_core.spec import DEFAULT_BUFFER, ModelSpec
@@ -30,14 +32,16 @@ _UNHURRIED = {"fit": {"time_budget_seconds": 1e6}}
 
 @dataclass(frozen=True)
 class Served:
-    forecaster: ModelForecaster
-    precision: str | None = None
+    forecaster: Forecaster
     fit_seconds: float = 0.0
 
     @classmethod
+    def builtin(cls, data: DataSet) -> Self:
+        return cls(BuiltinForecaster(_spec(data)))
+
+    @classmethod
     def baseline(cls, data: DataSet) -> Self:
-        spec = ModelSpec(step=Step.parse(data.step), zone=data.options.zone, horizon=data.horizon)
-        return cls(ModelForecaster(spec, None))
+        return cls(ModelForecaster(_spec(data), None))
 
     @classmethod
     def trained(cls, data: DataSet, tracks: list[Track], config: TrainConfig | None = None) -> Self:
@@ -50,7 +54,7 @@ class Served:
         with tempfile.TemporaryDirectory() as folder:
             export(checkpoint, Path(folder))
             bundle = open_bundle(Path(folder), "cpu")
-        return cls(bundle.forecaster, bundle.precision, seconds)
+        return cls(bundle.forecaster, seconds)
 
     def stored(self, histories: list[Series]) -> list[Series]:
         """As `rollcast forecast` hands them over: the newest points whole, and the older ones folded."""
@@ -70,3 +74,7 @@ class Served:
     def score(self, task: Task, histories: list[Series] | None = None) -> Score:
         """Scores the forecasts from these histories, or from the task's own."""
         return task.score(self.quantiles(self.stored(histories or task.histories())))
+
+
+def _spec(data: DataSet) -> ModelSpec:
+    return ModelSpec(step=Step.parse(data.step), zone=data.options.zone, horizon=data.horizon)

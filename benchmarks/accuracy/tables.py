@@ -68,8 +68,10 @@ def _measures(model: str) -> dict[str, Callable[[Sequence[Result]], str]]:
 
 
 def overall_table(results: Sequence[Result]) -> str:
-    """The sets of the pretraining are left out for every model, so that the rows can be compared."""
+    """For every model alike, this leaves out the sets of the pretraining and those that lack some peer's score."""
     unseen = [result for result in results if not result.is_in_pretraining]
+    in_group = {group: _models([result for result in unseen if result.group == group]) for group in get_args(Group)}
+    unseen = [result for result in unseen if len(result.scores) == len(in_group[result.group])]
 
     def row(model: str) -> list[str]:
         own = [result for result in unseen if model in result.scores]
