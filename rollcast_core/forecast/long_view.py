@@ -34,6 +34,8 @@ _FEWEST_CLOSED = 0.05
 _NEWEST_STEPS, _FAR_OFF = 3, 6
 """It has left its pattern if so many steps are off by so many times what one in ten is."""
 _TWO_YEARS = 2 * 364
+_DWARFING = 5
+"""A past that varies by so many times as much as a window of whole cycles is one that the series has left for good."""
 _FEWEST_SWINGS = 10
 _STEPS_WITHOUT_SEASON = 12
 _CLEAR_PATTERN = 0.7
@@ -120,7 +122,10 @@ class LongViews:
             quantiles, windows, reasons = predict_windows(view.frames, view.windows, view.spec, view.network, skipped)
             fallbacks |= {view.rows[at]: reason for at, reason in reasons.items()}
             if self.replaced:
-                forecasts.quantiles[list(chosen.values())] = quantiles[list(chosen), ..., first - 1 : last]
+                places, rows = list(chosen), list(chosen.values())
+                forecasts.quantiles[rows] = quantiles[places, ..., first - 1 : last]
+                is_bridged = self._windows.steps[rows, 0] < spec.context  # a silence that the window starts after
+                forecasts.imputed[rows] = np.where(is_bridged, windows.imputed[places].sum(1), forecasts.imputed[rows])
             else:
                 for at, row in chosen.items():
                     starts = view.frames.origins[at] + np.arange(1, view.spec.horizon + 1) * FINEST_SLOT
@@ -135,16 +140,22 @@ class LongViews:
         return fallbacks
 
     def _network_knows_better(self, view: _View, at: int) -> bool:
-        """A network reads all that there is, unless the window shows what it would not carry on."""
+        """A network reads all that there is, unless the window shows a flatline, an unusual trend or a new level."""
         row, step, targets = view.rows[at], self._spec.step, len(self._spec.targets)
         seen, seen_in_window = view.windows.steps.item(at, 0), self._windows.steps.item(row, 0)
         if seen * view.spec.step.duration <= seen_in_window * step.duration or seen < view.spec.min_history:
             return False
         if view.spec.step == step and view.frames.origins[at] != self._origins[row]:
             return False
+        spans_its_cycles = seen_in_window > max(step.seasons[:2], default=0)
         for target in range(targets):
             own = row * targets + target
-            if own in self._windows.flatlines or (own in self._slopes and not self._is_a_swing(view, at, target)):
+            if own in self._windows.flatlines:
+                return False
+            if own in self._slopes:
+                if not self._is_a_swing(view, at, target):
+                    return False
+            elif spans_its_cycles and view.windows.scale[at * targets + target] > _DWARFING * self._windows.scale[own]:
                 return False
         return True
 

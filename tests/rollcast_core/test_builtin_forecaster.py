@@ -28,9 +28,10 @@ def test_the_network_runs_once_for_each_series_at_the_context_that_suits_it(rng)
 
     stuck = np.append(load(rng, 1900), np.full(100, 55.0))
     values = [load(rng, 500), load(rng, 2000), load(rng, 600), 9000 - np.arange(2000) + rng.random(2000), stuck]
+    values.append(load(rng, 2000) + 300 * (np.arange(2000) > 1970))
     forecaster = BuiltinForecaster(HOURLY, networks=lambda _: network)
     forecast_as_stored(forecaster, [Series(regular(one)) for one in values], 2000)
-    assert calls == [(3, 500), (2, 1344)]
+    assert calls == [(4, 500), (2, 1344)]
 
 
 @pytest.mark.parametrize(("count", "value", "method"), [(7, 0, "baseline"), (8, 0, "model"), (99, np.nan, "baseline")])
