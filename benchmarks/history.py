@@ -1,5 +1,6 @@
-"""What the history gains and costs: `python -m benchmarks.history`. It takes redis-server, and a few minutes."""
+"""What the history gains and costs: `python -m benchmarks.history [MODEL]`. It takes redis-server, and minutes."""
 
+import argparse
 import tempfile
 import time
 from collections.abc import Callable
@@ -26,6 +27,7 @@ _MONDAY = 20_094 * DAY
 _STEPS = [Step.parse(text) for text in ("15s", "1min", "5min", "15min")]
 _ORIGINS = 28
 _FLEET = 200
+_MODELS = {"builtin": builtin_network, "baseline": None}
 
 
 def _wave(times: Ints) -> Floats:
@@ -59,9 +61,9 @@ def _feed(pattern: str, step: Step, span: int) -> Points:
     return make_points(times, _PATTERNS[pattern](times, np.random.default_rng(2027)))
 
 
-def against_last_week(points: Points, step: Step, horizon: str) -> float:
-    """The built-in model's MAE over that of the same time last week, from origins spread over the fourth week."""
-    forecaster, errors = AnyStepForecaster(builtin_network, SeriesOptions(horizon=horizon)), np.zeros(2)
+def against_last_week(points: Points, step: Step, horizon: str, model: str) -> float:
+    """A model's MAE over that of the same time last week, from origins spread over the fourth week."""
+    forecaster, errors = AnyStepForecaster(_MODELS[model], SeriesOptions(horizon=horizon)), np.zeros(2)
     for origin in np.linspace(3 * WEEK, 4 * WEEK, _ORIGINS + 2)[1:-1]:
         known = Series(points[: int(origin // step.duration)])
         [(_, found)] = forecaster.forecast([as_stored(known, forecaster.at(step).spec, DEFAULT_BUFFER)])
@@ -73,16 +75,17 @@ def against_last_week(points: Points, step: Step, horizon: str) -> float:
     return float(errors[0] / errors[1])
 
 
-def accuracy() -> None:
+def accuracy(model: str) -> None:
     print(f"| Pattern | {' | '.join(map(str, _STEPS))} |\n|---|{'--:|' * len(_STEPS)}")
     for pattern in _PATTERNS:
         feeds = [(_feed(pattern, step, 4 * WEEK + 2 * DAY), step) for step in _STEPS]
-        cells = [" / ".join(f"{against_last_week(*feed, span):.2f}" for span in ("4h", "24h")) for feed in feeds]
+        cells = [" / ".join(f"{against_last_week(*feed, span, model):.2f}" for span in ("4h", "24h")) for feed in feeds]
         print(f"| {pattern} | {' | '.join(cells)} |", flush=True)
 
 
-def costs(folder: Path) -> None:
+def costs(folder: Path, model: str) -> None:
     """By one worker, on Redis with fsync always. Each series has a month of history."""
+    (routes := folder / "routes.toml").write_text(f'"*" = "{model}"')
     print(
         "\n| Step | Points/s | With a forecast each | A fold, ms | `?horizon=24h`, ms | `/history`, ms |\n|---|"
         + "--:|" * 5
@@ -90,7 +93,7 @@ def costs(folder: Path) -> None:
     for step in (*_STEPS[1:], Step.parse("1h")):
         with (
             RedisServer(folder / str(step), *FSYNC_ALWAYS) as redis,
-            Rollcast(folder, "--redis", redis.url, "--batch-interval", 86_400) as service,
+            Rollcast(folder, "--redis", redis.url, "--routes", routes, "--batch-interval", 86_400) as service,
         ):
             print(f"| {step} | {' | '.join(f'{figure:,.1f}' for figure in _measure(service, step))} |", flush=True)
 
@@ -135,6 +138,9 @@ def _measure(service: Rollcast, step: Step) -> list[float]:
 
 
 if __name__ == "__main__":
-    accuracy()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model", nargs="?", choices=_MODELS, default="builtin")
+    chosen = parser.parse_args().model
+    accuracy(chosen)
     with tempfile.TemporaryDirectory() as temporary:
-        costs(Path(temporary))
+        costs(Path(temporary), chosen)
