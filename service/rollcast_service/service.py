@@ -52,7 +52,8 @@ class Service:
         await self.store.settle_setting("zone", lambda _: self.registry.models.zone)
 
     def report_models(self, in_use: bool) -> None:
-        for model in self.registry.models.by_name.values():
+        models = self.registry.models
+        for model in (one for one in models.by_name.values() if one.bundle or models.uses(one)):
             self.metrics.model.labels(model.name, model.version, model.device, model.precision or "none").set(in_use)
             self.metrics.scores(model.name)
 

@@ -66,7 +66,7 @@ def test_points_are_counted_as_accepted_or_by_the_reason_for_rejection(service):
 
 def test_the_model_in_use_is_named_as_the_api_names_it(service):
     [model], [info] = service.http.get("/models").json()["models"], samples(service, "model_info")
-    assert info.labels == {"model": model["name"], "version": model["version"], "device": "cpu", "precision": "none"}
+    assert info.labels == {"model": model["name"], "version": model["version"], "device": "cpu", "precision": "fp32"}
 
 
 def test_the_series_gauge_follows_the_store(service):
