@@ -72,6 +72,8 @@ class ModelSpec(Record):
     step: StepField
     any_step: bool = False
     """A zero-shot model. It takes its step and zone from where it runs, and `horizon` is the most it can reach."""
+    runs_builtin: bool = False
+    """A run that has no network of its own, as training did not pay. The built-in model answers under this spec."""
     zone: str = "UTC"
     aggregate: Aggregate | None = None
     kind: SeriesKind | None = None
@@ -81,6 +83,8 @@ class ModelSpec(Record):
     """Bounds on the first target's forecast."""
     context: int = DEFAULT_BUFFER
     """The steps of history that the model reads."""
+    buffer_steps: int | None = None
+    """How many of them a buffer is to hold, where the rest may come from the series' history."""
     horizon: int
     """The steps ahead that it forecasts."""
     min_history: int = 1
@@ -131,6 +135,6 @@ class ModelSpec(Record):
 
     @property
     def buffer_points(self) -> int:
-        """The raw points it takes to fill the context."""
-        steps = self.context + (self.points_per_step > 1)
+        """The raw points that a buffer must hold for this model."""
+        steps = (self.buffer_steps or self.context) + (self.points_per_step > 1)
         return min(round(steps * self.points_per_step), MAX_BUFFER)

@@ -45,9 +45,8 @@ def long_horizon(protocol: Protocol, folder: Path) -> tuple[float, float, float]
     validation, test, end = accumulate(protocol.rows)
     tracks = list(_rows_as_steps(folder / protocol.file, Step.parse(protocol.step), end))
     dates = tuple(to_datetime(int(tracks[0].times[row])) for row in (validation, test))
-    config = TrainConfig(
-        split=SplitConfig.model_validate({"dates": dates}), fit=FitConfig(refit=False)
-    )  # it would learn the test part
+    # A refit would learn from the test part.
+    config = TrainConfig(split=SplitConfig.model_validate({"dates": dates}), fit=FitConfig(refit=False))
     served = Served.trained(DataSet(protocol.file, protocol.file, columns(), protocol.step, _HORIZON), tracks, config)
     context = served.forecaster.spec.context
 

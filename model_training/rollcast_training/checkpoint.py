@@ -1,5 +1,6 @@
 """A run folder: the weights, and the real windows that export calibrates and checks on. Nothing is pickled."""
 
+import math
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +19,8 @@ from rollcast_core.spec import ModelSpec, Record
 from rollcast_training.config import TrainConfig
 from rollcast_training.data.splits import Part
 from rollcast_training.networks import find_network
+from rollcast_training.networks.auto import Auto
+from rollcast_training.networks.auto_format_1.network import AutoFormat1
 from rollcast_training.networks.base import Network
 
 CHECKPOINT_FORMAT = 2
@@ -26,6 +29,8 @@ _FILE_STEMS = ("weights", "train_windows", "validation_windows")
 MODEL_FILE_NAME = rf"({'|'.join(_FILE_STEMS)})\.[0-9a-f]{{8}}\.safetensors"
 _CALIBRATION_WINDOWS = 512
 _PARITY_WINDOWS = 1024
+_USUAL_CONTEXT = 1000
+"""Of longer windows there are fewer, so that a run's folder stays small."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +45,7 @@ class WindowSample:
     @classmethod
     def of(cls, part: Part, most: int) -> Self:
         """Draws at most `most` windows from a part."""
-        part = part.thinned(most)
+        part = part.thinned(most // math.ceil(part.panel.spec.context / _USUAL_CONTEXT))
         return cls(*part.cut(slice(None)), part.deviations())
 
     def to_bytes(self) -> bytes:
@@ -77,6 +82,8 @@ class _RunRecord(Record):
     file_options: FileOptions
     config: TrainConfig
     seen_until: int | None = None
+    has_format_1_network: bool = False
+    """Fine-tuning keeps a run's network, whatever format the run is then saved in."""
     checksums: dict[str, str]
 
 
@@ -88,7 +95,12 @@ class Checkpoint:
     file_options: FileOptions
     config: TrainConfig
     trained: TrainedNetwork | None
-    """None where the data was too short for a network, and the baseline stands in."""
+    """None where the run is the built-in model or, in format 1, the baseline."""
+
+    @property
+    def model_name(self) -> str:
+        """The model that the run holds, which may not be the one that was asked for."""
+        return self.config.model if self.trained else "builtin" if self.spec.runs_builtin else "baseline"
 
     def save(self, folder: Path) -> None:
         """Writes the model into the folder, in place of any earlier one.
@@ -109,6 +121,7 @@ class Checkpoint:
             file_options=self.file_options,
             config=self.config,
             seen_until=trained.seen_until if trained else None,
+            has_format_1_network=bool(trained and isinstance(trained.network, AutoFormat1)),
             checksums=checksums,
         )
         write_atomically(folder / RUN_FILE, record.model_dump_json(indent=2).encode())
@@ -123,7 +136,10 @@ class Checkpoint:
         files = read_intact(folder, record.checksums, "copy the whole run again, or train again")
         trained = None
         if files:
-            network = find_network(record.config.model, record.config.task)(record.spec, record.config)
+            network_type = find_network(record.config.model, record.config.task)
+            if network_type is Auto and (record.format == 1 or record.has_format_1_network):
+                network_type = AutoFormat1
+            network = network_type(record.spec, record.config)
             try:
                 weights, train, validation = files.values()
                 network.load_state_dict(safetensors.torch.load(weights))

@@ -101,6 +101,8 @@ class FitConfig(Record):
     """Validations without a new best before the run stops."""
     watch_direction: bool = False
     """Whether a new best direction accuracy also keeps the run going."""
+    refit: bool = False
+    """Whether the network goes on to learn from all the data, once it has been scored."""
     time_budget_seconds: float = Field(100, gt=0)
     pace: Literal["steps", "clock"] = "steps"
     """By the clock, the whole schedule fits into the time budget, but a run is no longer exactly repeatable."""

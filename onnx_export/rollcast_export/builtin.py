@@ -122,19 +122,16 @@ def _made_up_sample(spec: ModelSpec, seed: int) -> WindowSample:
 
 
 def main() -> None:
-    from rollcast_training.pretraining.recipe import STEPS, WINDOWS, pretrained_blender
+    from rollcast_training.pretraining.recipe import STEPS, pretrained_blender
 
     parser = argparse.ArgumentParser("python -m rollcast_export.builtin", description=__doc__)
     parser.add_argument("--cache", type=Path, default=Path(".tools/pretraining"), help="for the real series' packages")
-    parser.add_argument("--windows", type=int, default=WINDOWS, help="how many to cut from the series")
     parser.add_argument("--steps", type=int, default=STEPS, help="of the optimiser")
     parser.add_argument("--export-only", action="store_true", help="keep the weights, and make only the graph")
     args = parser.parse_args()
     logging.basicConfig(format="%(message)s")
     log.setLevel(logging.INFO)
-    export_builtin(
-        Blender.pretrained() if args.export_only else pretrained_blender(args.cache, args.windows, args.steps)
-    )
+    export_builtin(Blender.pretrained() if args.export_only else pretrained_blender(args.cache, args.steps))
 
 
 if __name__ == "__main__":

@@ -43,7 +43,7 @@ def export(checkpoint: Checkpoint, folder: Path) -> Manifest:
         files[probes_file(version)] = probes
     manifest = Manifest(
         version=version,
-        network=checkpoint.config.model if trained else "baseline",
+        network=checkpoint.model_name,
         spec=spec,
         file_options=checkpoint.file_options,
         graphs=parities,

@@ -87,9 +87,13 @@ def train_into(folder: Path, file: Path, parsed: ParsedFile, config: TrainConfig
 
     targets = tables.by_target(run.scores, run.checkpoint.spec.targets)
     shown = [tables.score_table(tables.beside_naive(scores), name) for name, scores in targets.items()]
+    if comparison := run.comparison if run.checkpoint.trained else None:
+        shown += [tables.comparison_table(comparison, name) for name in targets]
     for rows in shown or [tables.score_table(run.scores)]:
         print(aligned(tables.as_strings(rows)), end="\n\n")
-    print(f"Saved the {'model' if run.checkpoint.trained else 'baseline'} run to {folder}; see {folder / _PAGE}")
+    if verdict := page.verdict(run):
+        print(verdict)
+    print(f"Saved the {'model' if run.checkpoint.trained else 'built-in'} run to {folder}; see {folder / _PAGE}")
     if run.history.ending == "diverged":
         raise RollcastError(
             f"training diverged, and the run keeps its best weights, from step {run.history.best.step}: "

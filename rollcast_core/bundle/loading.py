@@ -33,7 +33,7 @@ class Bundle:
     forecaster: ModelForecaster
     device: Device
     precision: Precision | None
-    """None where the baseline stands in for a model."""
+    """None where the bundle holds no graph."""
 
     def under(self, options: SeriesOptions) -> ModelForecaster:
         """Returns the model's forecaster with a route's or a command's options applied.

@@ -42,7 +42,7 @@ class Manifest(Record):
     spec: ModelSpec
     file_options: FileOptions
     graphs: dict[Precision, Parity]
-    """Empty where the run was too short to train and the baseline stands in."""
+    """Empty where the run has no network of its own, and is the built-in model or the baseline."""
     checksums: dict[str, str]
     """SHA-256 by file name."""
 

@@ -37,7 +37,7 @@ class ModelForecaster:
 
     spec: ModelSpec
     network: Predictor | None
-    """None for the baseline."""
+    """None for the baseline, and for a run that is the built-in model."""
     horizon: int | None = None
     """The steps to answer, where they are fewer than the model's."""
     note: str | None = None
@@ -48,6 +48,8 @@ class ModelForecaster:
         return Leads(self.spec.step, self.spec.first_lead, self.horizon or self.spec.horizon)
 
     def forecast(self, batch: Sequence[Series]) -> list[ForecastGroup]:
+        if self.spec.runs_builtin:
+            return BuiltinForecaster(self.spec, self.horizon, self.note).forecast(batch)
         forecast = self._classify if self.spec.classes else self._forecast
         return forecast_ready_rows(batch, self._long_spec or self.spec, forecast)
 

@@ -87,7 +87,7 @@ class Windows:
             self._idle = np.zeros((len(cells), self._leads), dtype=bool)
             ahead = np.arange(spec.first_lead, spec.horizon + 1)
             self._idle[rows] = idle_steps(cells[rows], cleaned.steps[rows], seasons, ahead)
-        self.level, self.scale = _normalise(cells, spec)
+        self.level, self.scale = normalise(cells, spec)
 
         leads = np.arange(1 - spec.context if spec.past_calendar else 1, spec.horizon + 1)
         self.inputs = Inputs(
@@ -140,7 +140,7 @@ class Windows:
         return restored
 
 
-def _normalise(cells: Floats, spec: ModelSpec) -> tuple[Floats, Floats]:
+def normalise(cells: Floats, spec: ModelSpec) -> tuple[Floats, Floats]:
     """Takes off each row's level and divides by its scale, in place, and returns both."""
     if fitted := spec.fitted_scales:
         level, scale = np.tile([(fit.level, fit.scale) for fit in fitted], (len(cells) // len(fitted), 1)).T

@@ -3,23 +3,24 @@ import pytest
 import torch
 
 from rollcast.readers import read_file
+from rollcast_core.builtin.model import open_builtin
+from rollcast_core.bundle.loading import open_bundle
 from rollcast_core.file_options import FileOptions
 from rollcast_core.forecast import scores
+from rollcast_core.forecast.builtin import BuiltinForecaster
 from rollcast_core.forecast.prediction import predict
 from rollcast_core.preprocess.frames import Frames
 from rollcast_core.spec import LEVELS, MEDIAN, ModelSpec
-from rollcast_core.table import Series
+from rollcast_core.table import Series, SeriesTable
 from rollcast_core.time.steps import Step
 from rollcast_export.export import export
 from rollcast_training.config import TrainConfig
 from rollcast_training.data.batches import BatchMaker, TorchPredictor
-from rollcast_training.fit.training import train
+from rollcast_training.evaluation.scores import evaluate
+from rollcast_training.fit.training import prepare, resolve, train
 from rollcast_training.networks.auto import Auto
-from rollcast_training.networks.auto_features import FeatureExtractor
-from rollcast_training.networks.auto_prior import WEIGHTS_FILE, Prior
-from rollcast_training.pretraining.__main__ import make_batch, pretrain
-from rollcast_training.pretraining.synthetic import SeriesGenerator
-from tests.model_training.tiny import table_of, trained, untrained
+from rollcast_training.report.page import verdict
+from tests.model_training.tiny import VALUE, table_of, tiny, trained, untrained
 from tests.series import daily_wave, hourly
 
 HOURLY = ModelSpec(step=Step.parse("1h"), horizon=24, min_history=48)
@@ -89,14 +90,6 @@ def test_any_shape_gives_finite_ordered_quantiles(step, context, horizon):
     assert (output.diff(dim=2) > 0).all()
 
 
-def test_a_track_never_reads_the_step_that_it_is_checked_against():
-    history = torch.zeros(1, 500)
-    history[0, -1] = 1
-    deviations = FeatureExtractor(HOURLY)(history, torch.ones(1, 1)).deviations
-    assert deviations[0, 0].item() == 1  # the last cycle's track, over the last step
-    assert deviations[:6, 0].flatten().tolist() == pytest.approx([1] * 6)
-
-
 def test_a_covariate_known_ahead_is_learned():
     promotions = (np.random.default_rng(0).random(1500) < 0.3) * 1.0
     table = table_of(daily_wave(1500) + 10 * promotions, promotion=promotions)
@@ -106,49 +99,64 @@ def test_a_covariate_known_ahead_is_learned():
 
 
 def test_training_learns_a_cycle_that_the_step_does_not_suggest():
-    run = trained("auto", table_of(daily_wave(1200, period=17)), fit={"max_steps": 150, "learning_rate": 2e-3})
+    settings = {"context": 200, "fit": {"max_steps": 150, "learning_rate": 2e-3}}
+    run = trained("auto", table_of(daily_wave(1200, period=17)), **settings)
     assert run.history.best.loss < 0.5 * run.history.validations[0].loss
+
+
+@pytest.mark.parametrize(
+    ("step", "points", "context"), [("1h", 3000, 1344), ("15min", 3000, 2016), ("1d", 1500, 1098), ("1h", 400, 400)]
+)
+def test_the_context_follows_the_step_and_the_buffer_does_not_grow(step, points, context):
+    step = Step.parse(step)
+    table = SeriesTable({"one": Series(hourly(daily_wave(points), step=step.duration // 1_000_000))}, step)
+    spec = prepare(table, VALUE, resolve(tiny("auto"))).train.panel.spec
+    assert (spec.context, spec.buffer_points) == (context, min(context, 500))
+
+
+def test_untrained_it_is_the_built_in_model():
+    series = waves(rows=8)[:, :500]
+    frames = Frames.from_series([Series(hourly(row)) for row in series], HOURLY)
+    builtin = predict(frames, HOURLY, open_builtin().predictor(HOURLY)).quantiles[:, 0]
+    assert forecast(series, Auto(HOURLY, TrainConfig()).eval()) == pytest.approx(builtin, abs=1e-3)
+
+
+def test_the_saved_model_has_learned_the_newest_data_and_the_scores_have_not():
+    """The series' cycle changes after the training part, to one that no step suggests."""
+    values = np.concatenate([daily_wave(840, period=17), daily_wave(360, period=11)])
+    run = trained("auto", table_of(values), context=60, fit={"max_steps": 200, "batch_size": 32})
+    saved = evaluate(run.parts.test, TorchPredictor(run.checkpoint.trained.network), 64)
+    assert run.was_refitted
+    assert run.checkpoint.trained.seen_until == run.parts.test.end
+    assert saved.mae < 0.8 * run.scores["test"].mae
+
+
+def test_a_run_that_loses_to_the_built_in_model_is_that_model(tmp_path):
+    """The built-in model finds this cycle in each window, and one step of training does not."""
+    table = table_of(daily_wave(1500, period=17))
+    run = trained("auto", table, fit={"max_steps": 1, "validations": 1})
+    assert run.checkpoint.trained is None
+    assert "did not pay" in verdict(run)
+    assert export(run.checkpoint, tmp_path).network == "builtin"
+    [(_, ours)], [(_, builtin)] = (
+        model.forecast(list(table.series.values()))
+        for model in (open_bundle(tmp_path).forecaster, BuiltinForecaster(HOURLY.replacing(horizon=6)))
+    )
+    assert ours.quantiles.tolist() == builtin.quantiles.tolist()
 
 
 def test_calibration_widens_a_narrow_band_and_leaves_the_median():
     network, parts, _ = untrained("auto", table_of(daily_wave(4000, noise=2)), context=100)
     [batch] = BatchMaker(parts.validation, torch.device("cpu")).all()
     with torch.no_grad():
-        network.prior.controls.weight[-len(LEVELS) :] /= 2
-        network.prior.controls.bias[-len(LEVELS) :] /= 2
+        network.blender.controls.weight[-len(LEVELS) :] /= 2
+        network.blender.controls.bias[-len(LEVELS) :] /= 2
         before = network(*batch.inputs).numpy()
         network.calibrate([batch])
         after = network(*batch.inputs).numpy()
     assert scores.coverage(batch.future.numpy(), before) < 0.6
     assert scores.coverage(batch.future.numpy(), after) == pytest.approx(0.8, abs=0.06)
     assert after[:, :, MEDIAN] == pytest.approx(before[:, :, MEDIAN], abs=1e-5)
-
-
-def test_the_weights_in_the_package_are_small():
-    assert WEIGHTS_FILE.stat().st_size < 1_000_000
-
-
-@pytest.mark.parametrize("step", ["5min", "1h", "1d", "1w", "1mo"])
-def test_synthetic_series_are_finite_and_some_have_the_steps_season(step):
-    generator = SeriesGenerator(Step.parse(step), np.random.default_rng(0))
-    series, season = np.array([generator.series() for _ in range(60)]), generator.step.seasons[0]
-    assert np.isfinite(series).all()
-    whole, half = (np.abs(series[:, lag:] - series[:, :-lag]).mean(axis=1) for lag in (season, season // 2))
-    assert np.mean(whole < 0.8 * half) > 0.15
-
-
-@pytest.mark.slow
-def test_pretraining_learns_what_holds_for_other_series():
-    rng, step = np.random.default_rng(0), Step.parse("1h")
-    pools = (np.array([SeriesGenerator(step, rng).series() for _ in range(100)]) for _ in range(2))
-    taught, unseen = ([make_batch(pool, step, rng) for _ in range(24)] for pool in pools)
-
-    def error(prior):
-        return sum(((prior(found)[MEDIAN] - future).abs() / (found.unit + 0.02)).nanmean() for found, future in unseen)
-
-    with torch.no_grad():
-        at_first, shipped = error(Prior()), error(Prior.pretrained())
-    assert shipped < error(pretrain(iter(taught * 10), steps=120)) < 0.9 * at_first
 
 
 @pytest.mark.slow

@@ -69,6 +69,23 @@ class BatchMaker:
         return [self.batch(slice(first, first + size)) for first in range(0, len(self.part), size)]
 
 
+class BatchPool:
+    """Windows that are prepared once and drawn many times, where preparing one costs more than learning from it."""
+
+    def __init__(self, maker: BatchMaker, rows: Ints, augment: Callable[[Frames, Floats], None]) -> None:
+        batches = [maker.batch(rows[first : first + 256], augment) for first in range(0, len(rows), 256)]
+        self._columns = [
+            torch.cat(column)
+            for column in zip(*((*one.inputs, one.future, one.weights) for one in batches), strict=True)
+        ]
+
+    def draw(self, size: int, rng: np.random.Generator) -> Batch:
+        """Returns a random batch."""
+        rows = torch.from_numpy(rng.integers(len(self._columns[0]), size=size))
+        *inputs, future, weights = (column[rows] for column in self._columns)
+        return Batch(InputTensors(*inputs), future, weights)
+
+
 @dataclass(frozen=True)
 class TorchPredictor:
     """A PyTorch network as a `Predictor`, which takes and gives numpy arrays."""

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from rollcast_core.builtin.context import context_for
 from rollcast_core.errors import RollcastError
 from rollcast_core.file_options import FileOptions
 from rollcast_core.preprocess.grid import Grid
@@ -25,11 +26,15 @@ MAX_CATEGORIES = 32
 MAX_CLASSES = 64
 _MIN_HISTORY = 48
 _SERIES_MEASURED = 20
+_MOST_PADDING = 20_000_000
 _SCALER_WINDOWS = 4096
 
 
-def plan(table: SeriesTable, options: FileOptions, config: TrainConfig) -> ModelSpec:
-    """Returns the model's spec before any scale is fitted, or raises `RollcastError` if the data is too short."""
+def plan(table: SeriesTable, options: FileOptions, config: TrainConfig, like_builtin: bool = False) -> ModelSpec:
+    """Returns the model's spec before any scale is fitted, or raises `RollcastError` if the data is too short.
+
+    With `like_builtin`, the model reads as much history as the built-in one does, and has its regression too.
+    """
     step = resolve_step(table, options)
     fullest = heapq.nlargest(_SERIES_MEASURED, table.series.values(), key=lambda series: len(series.target))
     longest = max(_steps_of_history(series, step, options) for series in fullest)
@@ -38,6 +43,11 @@ def plan(table: SeriesTable, options: FileOptions, config: TrainConfig) -> Model
     if config.holidays:
         holiday_table(config.holidays)
     context = config.context or min(DEFAULT_BUFFER, longest // 2)
+    min_history, buffer_steps = min(_MIN_HISTORY, context // 2), None
+    if like_builtin and not config.context:
+        # Each series is padded by a context, which must not take over a table of very many short ones.
+        context = max(min(context_for(step), longest, _MOST_PADDING // len(table.series)), context)
+        buffer_steps = min(context, DEFAULT_BUFFER)
     spec = ModelSpec(
         step=step,
         zone=options.zone,
@@ -45,8 +55,11 @@ def plan(table: SeriesTable, options: FileOptions, config: TrainConfig) -> Model
         kind=options.kind,
         context=context,
         horizon=_horizon(config, step),
-        min_history=min(_MIN_HISTORY, context // 2),
-        points_per_step=max(_points_per_step(series, step, context) for series in table.series.values()),
+        buffer_steps=buffer_steps,
+        min_history=min_history,
+        points_per_step=max(
+            _points_per_step(series, step, buffer_steps or context) for series in table.series.values()
+        ),
         targets=options.target_names,
         last_step_only=config.last_step_only,
         covariates=tuple(
@@ -54,6 +67,7 @@ def plan(table: SeriesTable, options: FileOptions, config: TrainConfig) -> Model
             for name in dict.fromkeys((*options.feature, *options.known))
         ),
         holidays=config.holidays,
+        regression=like_builtin and bool(options.known or config.holidays) and config.features.scaling == "window",
     )
     if config.task == "classify":
         # No baseline can stand in for a classifier, so it answers from the first reading.
@@ -76,6 +90,12 @@ def baseline_alone(spec: ModelSpec) -> ModelSpec:
     return spec.baseline.replacing(
         context=DEFAULT_BUFFER, last_step_only=spec.last_step_only, points_per_step=spec.points_per_step
     )
+
+
+def builtin_alone(spec: ModelSpec) -> ModelSpec:
+    """Returns the spec of a run that is the built-in model, for the same task and with the same covariates."""
+    covariates = tuple(Covariate(name=column.name, known_ahead=column.known_ahead) for column in spec.covariates)
+    return baseline_alone(spec).replacing(runs_builtin=True, covariates=covariates, holidays=spec.holidays)
 
 
 def _steps_of_history(series: Series, step: Step, options: FileOptions) -> int:

@@ -17,6 +17,7 @@ from rollcast_training.data.panel import Panel
 
 _ENOUGH_WHOLE_WINDOWS = 32
 _USUAL_VALUES_AHEAD = 96
+_USUAL_CONTEXT = 750
 _FEWEST_WINDOWS = 256
 
 
@@ -53,10 +54,15 @@ class Part:
         return self.panel.deviations(self.end)[self.panel.series[self.origins]]
 
     def thinned(self, most: int) -> "Part":
-        """Draws at most `most` windows, and fewer for a long horizon, so that the work does not grow with it."""
+        """Draws at most `most` windows, and fewer where they are costly."""
+        return self.drawn(self.affordable(most))
+
+    def affordable(self, usual: int) -> int:
+        """Returns how many windows take the work of so many usual ones. It grows with their length and regressors."""
         spec = self.panel.spec
-        values_ahead = (spec.horizon + 1 - spec.first_lead) * self.panel.outputs
-        return self.drawn(min(most, max(most * _USUAL_VALUES_AHEAD // values_ahead, _FEWEST_WINDOWS)))
+        ahead = (spec.horizon + 1 - spec.first_lead) * self.panel.outputs / _USUAL_VALUES_AHEAD
+        behind = spec.context * (1 + spec.regression * (2 + len(spec.covariates))) / _USUAL_CONTEXT
+        return min(usual, max(int(usual / max(ahead, behind, 1)), _FEWEST_WINDOWS))
 
     def drawn(self, most: int) -> "Part":
         """Draws at most `most` windows at random. An even stride could fall on one hour of the day."""

@@ -9,6 +9,7 @@ import numpy as np
 from rollcast_core.arrays import Floats, Ints, Mask
 from rollcast_core.forecast.long_view import baseline_long_spec
 from rollcast_core.forecast.prediction import predict
+from rollcast_core.forecast.scores import pinball
 from rollcast_core.preprocess.frames import Frames
 from rollcast_core.preprocess.gaps import fill_gaps
 from rollcast_core.preprocess.windows import Predictor, Windows
@@ -41,6 +42,8 @@ class Backtest:
 
         `hidden_share` of the inputs are blanked.
         """
+        if part.panel.spec.runs_builtin:
+            return cls.of_builtin(part)
         backtest, is_refused = cls._of_windows(part, network, hidden_share)
         is_replayed = np.isin(backtest.series, list(part.panel.slower))
         if not hidden_share:
@@ -106,6 +109,11 @@ class Backtest:
         """Returns the backtest of one of the targets alone."""
         arrays = {name: getattr(self, name)[:, index : index + 1] for name in ("actual", "output", "naive", "last")}
         return replace(self, **arrays)
+
+    def loss(self) -> float:
+        """Returns a forecaster's pinball loss, in each series' standard deviations."""
+        unit = self.part.deviations()[..., None]
+        return pinball(self.actual / unit, self.output / unit[..., None])
 
     def error(self) -> float:
         """Returns the `unitless_error`, by which models are compared."""

@@ -43,6 +43,14 @@ class References(NamedTuple):
         )
 
 
+class Comparison(NamedTuple):
+    """A model's scores and the references', on the same windows of the named part."""
+
+    part: str
+    model: Scores
+    references: References
+
+
 def score_references(part: Part, scale_end: int) -> References:
     """Backtests and scores the references on a forecaster's part. MASE is scaled by the readings up to `scale_end`.
 

@@ -12,8 +12,8 @@ from rollcast_training.data.batches import TorchPredictor
 from rollcast_training.data.panel import Panel
 from rollcast_training.data.splits import period, split
 from rollcast_training.evaluation.backtest import Backtest
-from rollcast_training.fit.loop import fit
-from rollcast_training.fit.training import find_device, find_shortfall
+from rollcast_training.fit.loop import find_device, fit
+from rollcast_training.fit.training import find_shortfall
 
 MIN_COMPARED_WINDOWS = 24
 
@@ -47,7 +47,9 @@ def finetune(checkpoint: Checkpoint, table: SeriesTable, published: Predictor | 
     """
     current, recipe = checkpoint.trained, checkpoint.config.finetune
     if current is None:
-        raise RollcastError("this run is the baseline, which has no weights to update: use `rollcast train`")
+        raise RollcastError(
+            f"this run is `{checkpoint.model_name}`, which has no weights to update: use `rollcast train`"
+        )
     panel = Panel.build(table, checkpoint.spec)
     parts = split(panel, SplitConfig(ratios=recipe.ratios))
     if shortfall := find_shortfall(parts):

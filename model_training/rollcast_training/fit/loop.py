@@ -14,6 +14,7 @@ import numpy as np
 import torch
 from tqdm import tqdm
 
+from rollcast_core.errors import RollcastError
 from rollcast_core.spec import MEDIAN
 from rollcast_training.config import FitConfig, TrainConfig
 from rollcast_training.data.batches import Batch, BatchMaker
@@ -61,6 +62,25 @@ def fit(
     with torch.no_grad():
         network.eval().calibrate(loop.validation)
     return loop.history
+
+
+def fit_without_validation(network: Network, train: Part, config: TrainConfig) -> None:
+    """Trains in place for the whole schedule, and leaves the network with the moving average of its weights."""
+    steps, rng = config.fit.max_steps, np.random.default_rng(config.seed)
+    torch.manual_seed(config.seed)
+    trainer = Trainer(network, train, config.fit)
+    with _threads_for(network), progress_bar("refitting", "{elapsed}<{remaining}", 0, steps) as bar:
+        for step in range(steps):
+            trainer.train_step(learning_rate(config, step / steps, 1 / steps), min(1 / steps / _AVERAGED_SHARE, 1), rng)
+            bar.update()
+    network.eval().load_state_dict(trainer.average.state_dict())
+
+
+def find_device(config: TrainConfig) -> torch.device:
+    """Returns the device to train on, or raises `RollcastError` if a GPU was asked for and there is none."""
+    if config.device == "cuda" and not torch.cuda.is_available():
+        raise RollcastError("PyTorch finds no GPU: install its CUDA build, or use --device cpu")
+    return torch.device("cuda" if config.device != "cpu" and torch.cuda.is_available() else "cpu")
 
 
 def learning_rate(config: TrainConfig, done: float, one_step: float) -> float:

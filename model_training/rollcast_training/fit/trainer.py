@@ -14,13 +14,14 @@ from torch import Tensor
 from rollcast_core.arrays import Floats
 from rollcast_core.preprocess.frames import Frames
 from rollcast_training.config import FitConfig
-from rollcast_training.data.batches import Batch, BatchMaker
+from rollcast_training.data.batches import Batch, BatchMaker, BatchPool
 from rollcast_training.data.sensor_drift import drift_scales
 from rollcast_training.data.splits import Part
 from rollcast_training.fit.losses import loss
 from rollcast_training.networks.base import Network
 
 _NORMS_KEPT = 100
+_POOLED_WINDOWS, _COPIES = 65_536, 3
 
 
 class Trainer:
@@ -33,6 +34,7 @@ class Trainer:
         self._device = next(network.parameters()).device
         self._batches = BatchMaker(train, self._device)
         self._drift = config.covariate_drift * drift_scales(train) if config.covariate_drift else None
+        self._pool = self._prepare_pool() if network.extends_builtin else None
         self._learned = [weights for weights in network.parameters() if weights.requires_grad]
         self._optimiser = torch.optim.AdamW(self._learned, weight_decay=config.weight_decay, fused=True)
         self._pairs = list(zip(self.average.state_dict().values(), network.state_dict().values(), strict=True))
@@ -44,8 +46,7 @@ class Trainer:
 
         Returns the batch's loss, or NaN for a step that was not finite, and so was not applied.
         """
-        rows = rng.integers(len(self._batches.part), size=self.config.batch_size)
-        batch = self._with_noise(self._batches.batch(rows, partial(self._augment, rng=rng)))
+        batch = self._with_noise(self._draw(rng))
         self._optimiser.zero_grad()
         with torch.autocast(self._device.type, torch.bfloat16, enabled=self._mixed):
             output = self.network.train()(*batch.inputs)
@@ -85,6 +86,20 @@ class Trainer:
         }
         self._optimiser.load_state_dict(self._optimiser.state_dict() | {"state": moments})
         self.norms.extend(state["norms"].tolist())
+
+    def _draw(self, rng: np.random.Generator) -> Batch:
+        if self._pool:
+            return self._pool.draw(self.config.batch_size, rng)
+        rows = rng.integers(len(self._batches.part), size=self.config.batch_size)
+        return self._batches.batch(rows, partial(self._augment, rng=rng))
+
+    def _prepare_pool(self) -> BatchPool:
+        """A small part's windows go in several times, each time with other mishaps."""
+        part, rng = self._batches.part, np.random.default_rng(0)
+        drawn = self.config.max_steps * self.config.batch_size
+        size = min(part.affordable(_POOLED_WINDOWS), _COPIES * len(part), max(drawn // _COPIES, self.config.batch_size))
+        rows = np.sort(np.resize(rng.permutation(len(part)), size))
+        return BatchPool(self._batches, rows, partial(self._augment, rng=rng))
 
     def _augment(self, frames: Frames, future: Floats, rng: np.random.Generator) -> None:
         self.network.augment(frames, future, rng)

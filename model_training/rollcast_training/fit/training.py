@@ -1,7 +1,7 @@
 """A training run, from a table to a checkpoint and its scores."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -15,12 +15,14 @@ from rollcast_training.checkpoint import Checkpoint, TrainedNetwork
 from rollcast_training.config import FeatureConfig, NetworkConfig, TrainConfig
 from rollcast_training.data.batches import BatchMaker, TorchPredictor
 from rollcast_training.data.panel import Panel
-from rollcast_training.data.planning import baseline_alone, fitted, plan
+from rollcast_training.data.planning import builtin_alone, fitted, plan
 from rollcast_training.data.splits import Parts, split, split_every_series
 from rollcast_training.evaluation.backtest import Backtest
+from rollcast_training.evaluation.comparison import Comparison, score_references
 from rollcast_training.evaluation.scores import HIDDEN_SHARE, ClassScores, Scores, score
 from rollcast_training.fit.history import History, ResumePoint
-from rollcast_training.fit.loop import fit
+from rollcast_training.fit.loop import find_device, fit
+from rollcast_training.fit.refitting import refit
 from rollcast_training.networks import find_network
 from rollcast_training.networks.base import Network
 
@@ -28,6 +30,9 @@ log = logging.getLogger(__name__)
 
 MIN_TRAIN_WINDOWS = 100
 _START_WINDOWS = 16_384
+_COMPARED_WINDOWS = 1024
+_LEVEL_WITH, _ROUNDING = 1.01, 1e-4
+"""A loss within so much of the built-in model's is the same loss, as far as a sample of windows can tell."""
 _DRIFT = 2.0
 _NEAR_TIE = 0.01
 """A share of wrong labels."""
@@ -40,6 +45,8 @@ class TrainingResult:
     checkpoint: Checkpoint
     parts: Parts
     history: History
+    scored_network: Network | None = None
+    """The network as it was before any refit, which has not seen the test part."""
 
     @cached_property
     def backtests(self) -> dict[str, Backtest]:
@@ -53,18 +60,37 @@ class TrainingResult:
     def scores(self) -> dict[str, Scores | ClassScores]:
         """The scores of each backtest, by the part's name."""
         return {
-            name: score(backtest, self.parts.train.end, Backtest.of(backtest.part, self.predictor, HIDDEN_SHARE))
+            name: score(backtest, self.parts.train.end, self._with_hidden_inputs(backtest))
             for name, backtest in self.backtests.items()
         }
 
+    @cached_property
+    def comparison(self) -> Comparison | None:
+        """The model beside what needs no training, on some windows of the newest part. None for a classifier."""
+        if self.checkpoint.spec.classes or not self.backtests:
+            return None
+        name, backtest = list(self.backtests.items())[-1]
+        part, end = backtest.part.thinned(_COMPARED_WINDOWS), self.parts.train.end
+        model = score(Backtest.of(part, self.predictor), end)
+        assert isinstance(model, Scores)
+        return Comparison(name, model, score_references(part, end))
+
     @property
     def predictor(self) -> TorchPredictor | None:
-        """The trained network, or None if the run is the baseline."""
-        return TorchPredictor(self.checkpoint.trained.network) if self.checkpoint.trained else None
+        """The network that is scored, or None if the run is the built-in model."""
+        return TorchPredictor(self.scored_network) if self.scored_network else None
+
+    @property
+    def was_refitted(self) -> bool:
+        """Whether the network that is saved has learned from the validation and test parts too."""
+        return bool(self.checkpoint.trained and self.checkpoint.trained.network is not self.scored_network)
+
+    def _with_hidden_inputs(self, backtest: Backtest) -> Backtest | None:
+        return Backtest.of(backtest.part, self.predictor, HIDDEN_SHARE) if self.predictor else None
 
 
 def train(table: SeriesTable, options: FileOptions, config: TrainConfig, scratch: Path | None = None) -> TrainingResult:
-    """Trains a model on a table. If the data is too short for a network, the result is the baseline.
+    """Trains a model on a table. If the data is too short, or `auto` gains nothing, the result is the built-in model.
 
     Args:
         table: The series, as `read_file` gives them.
@@ -83,15 +109,37 @@ def train(table: SeriesTable, options: FileOptions, config: TrainConfig, scratch
     if shortfall := find_shortfall(parts):
         if config.task == "classify":
             raise RollcastError(f"{shortfall}: bring more rows")
-        log.warning("%s: this run is the baseline", shortfall)
-        spec = baseline_alone(parts.train.panel.spec)
-        return TrainingResult(
-            Checkpoint(spec, options, config, None), split(Panel.build(table, spec), config.split), History()
-        )
+        log.warning("%s: this run is the built-in model", shortfall)
+        return _builtin_run(table, parts, options, config, History())
 
     if config.task == "classify" and config.fit.covariate_drift is None:
         return _train_with_drift_unless_it_hurts(parts, options, config, scratch)
-    return _train(parts, options, config, scratch)
+    run = _train(parts, options, config, scratch)
+    assert run.scored_network
+    if run.scored_network.extends_builtin and _loses_to_builtin(run):
+        return _builtin_run(table, parts, options, config, run.history)
+    if config.fit.refit and run.history.best.step and run.history.ending != "diverged":
+        trained = refit(run.scored_network, parts, config, run.history)
+        return replace(run, checkpoint=replace(run.checkpoint, trained=trained))
+    return run
+
+
+def _builtin_run(
+    table: SeriesTable, parts: Parts, options: FileOptions, config: TrainConfig, history: History
+) -> TrainingResult:
+    spec = builtin_alone(parts.train.panel.spec)
+    return TrainingResult(
+        Checkpoint(spec, options, config, None), split(Panel.build(table, spec), config.split), history
+    )
+
+
+def _loses_to_builtin(run: TrainingResult) -> bool:
+    """The network starts as the built-in one, but in service that also chooses each window's length and cycle."""
+    if run.checkpoint.config.context or run.history.ending == "diverged":  # these ask for a network, or for a remedy
+        return False
+    part = run.parts.validation.thinned(_COMPARED_WINDOWS)
+    own, builtin = (backtest.loss() for backtest in (Backtest.of(part, run.predictor), Backtest.of_builtin(part)))
+    return own > builtin * _LEVEL_WITH + _ROUNDING
 
 
 def _train_with_drift_unless_it_hurts(
@@ -118,7 +166,7 @@ def _train(parts: Parts, options: FileOptions, config: TrainConfig, scratch: Pat
         network, parts.train, parts.validation, config, resume_point_for(scratch, parts, config) if scratch else None
     )
     trained = TrainedNetwork.of(network, parts.train, parts.validation)
-    return TrainingResult(Checkpoint(network.spec, options, config, trained), parts, history)
+    return TrainingResult(Checkpoint(network.spec, options, config, trained), parts, history, network)
 
 
 def resolve(config: TrainConfig) -> TrainConfig:
@@ -138,8 +186,9 @@ def resolve(config: TrainConfig) -> TrainConfig:
 
 def prepare(table: SeriesTable, options: FileOptions, config: TrainConfig) -> Parts:
     """Plans the model's spec, splits the table by time, and fits the scales on the training part."""
-    past_calendar = find_network(config.model, config.task).is_configurable
-    spec = plan(table, options, config).replacing(past_calendar=past_calendar)
+    network_type = find_network(config.model, config.task)
+    spec = plan(table, options, config, network_type.extends_builtin)
+    spec = spec.replacing(past_calendar=network_type.is_configurable)
     parts = split(Panel.build(table, spec), config.split)
     return parts if find_shortfall(parts) else fitted(parts, table, config.features)
 
@@ -172,10 +221,3 @@ def resume_point_for(scratch: Path, parts: Parts, config: TrainConfig) -> Resume
     panel = parts.train.panel
     settings = (panel.spec.model_dump_json() + config.model_dump_json()).encode()
     return ResumePoint(scratch, checksum(settings + panel.cells.tobytes() + panel.axis.tobytes())[:16])
-
-
-def find_device(config: TrainConfig) -> torch.device:
-    """Returns the device to train on, or raises `RollcastError` if a GPU was asked for and there is none."""
-    if config.device == "cuda" and not torch.cuda.is_available():
-        raise RollcastError("PyTorch finds no GPU: install its CUDA build, or use --device cpu")
-    return torch.device("cuda" if config.device != "cpu" and torch.cuda.is_available() else "cpu")

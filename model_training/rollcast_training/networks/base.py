@@ -28,6 +28,9 @@ class Network(nn.Module):
     is_configurable: ClassVar[bool] = False
     """Whether the [network] and [features] settings shape it. Such a network gets the context's calendar too."""
 
+    extends_builtin: ClassVar[bool] = False
+    """Whether it starts as the built-in model. It then reads windows as that does, and must beat it to be kept."""
+
     def __init__(self, spec: ModelSpec, config: TrainConfig) -> None:
         super().__init__()
         self.spec = spec

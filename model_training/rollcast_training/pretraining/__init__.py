@@ -1,1 +1,1 @@
-"""Makes the weights that `auto` starts from: `python -m rollcast_training.pretraining`."""
+"""Pretrains the built-in model. `python -m rollcast_export.builtin` runs it."""

@@ -1,5 +1,6 @@
 """The mix of made-up and real series that the built-in model is pretrained on."""
 
+from collections import deque
 from collections.abc import Iterator, Sequence
 from itertools import cycle
 
@@ -14,20 +15,22 @@ from rollcast_training.pretraining.real import RealSet
 from rollcast_training.pretraining.synthetic import SeriesGenerator
 
 _MADE_UP_STEPS = "1h 1h 1h 1h 1h 1d 1d 1d 1d 5min 5min 10min 15min 15min 30min 1min 15s 4h 1weekday 1w 1mo 1mo 1q 1y"
-_SERIES_PER_POOL, _CUTS_PER_POOL = 64, 3
+_SERIES_PER_POOL, _NEW_PER_CUT = 96, 6
 _COARSER_STEPS = {"5min": 0.7, "15min": 0.7, "30min": 0.5, "1h": 1.5, "4h": 0.3, "1d": 1.5, "1w": 1, "1mo": 1, "1q": 1}
 """Each real set is also averaged onto these, with this weight."""
-_FEWEST_POINTS, _MOST_POINTS = 24, 150_000
-_MIXED_SHARE = 0.25
+_FEWEST_POINTS, _MOST_POINTS = 24, 200_000
+_REAL_SHARE = 0.3
+_PLAIN_SERIES, _VARIED_SERIES = 24, 8
 
 
 def made_up_examples(rng: np.random.Generator) -> Iterator[Examples]:
     """Yields examples from synthetic series, without end."""
     steps = [Step.parse(step) for step in _MADE_UP_STEPS.split()]
     generators = {step: SeriesGenerator(step, rng, _length_for(step)) for step in steps}
+    pools = {step: deque[Floats](maxlen=_SERIES_PER_POOL) for step in steps}
     for step in cycle(steps):
-        pool = [generators[step].series() for _ in range(_SERIES_PER_POOL)]
-        yield from (cut_examples(pool, step, rng, is_made_up=True) for _ in range(_CUTS_PER_POOL))
+        pools[step].extend(generators[step].series() for _ in range(_NEW_PER_CUT))
+        yield cut_examples(list(pools[step]), step, rng, is_made_up=True)
 
 
 def real_examples(sets: Sequence[RealSet], rng: np.random.Generator) -> Iterator[Examples]:
@@ -37,13 +40,19 @@ def real_examples(sets: Sequence[RealSet], rng: np.random.Generator) -> Iterator
         coarser = ((_averaged(one, Step.parse(step)), weight) for step, weight in _COARSER_STEPS.items())
         pools += [(pool, weight) for pool, weight in coarser if pool.series]
     # A large set counts for more than a small one, but not so much more that it sets the tone.
-    shares = np.array([weight * min(sum(map(len, pool.series)), _MOST_POINTS) ** 0.5 for pool, weight in pools])
+    shares = np.array([weight * min(sum(map(len, pool.series)), _MOST_POINTS) ** 0.75 for pool, weight in pools])
     while True:
         pool, _ = pools[rng.choice(len(pools), p=shares / shares.sum())]
-        series = [_varied(pool.series, rng) for _ in range(_SERIES_PER_POOL // 4)] * 3 + [
-            pool.series[row] for row in rng.integers(len(pool.series), size=round(48 / _MIXED_SHARE) - 48)
-        ]
+        series = [pool.series[row] for row in rng.integers(len(pool.series), size=_PLAIN_SERIES)]
+        series += [_varied(pool.series, rng) for _ in range(_VARIED_SERIES)] * 2
         yield cut_examples(series, pool.step, rng, is_made_up=False)
+
+
+def mixed_examples(sets: Sequence[RealSet], rng: np.random.Generator) -> Iterator[Examples]:
+    """Yields made-up and real examples, without end."""
+    made_up, real = made_up_examples(rng), real_examples(sets, rng)
+    while True:
+        yield next(real if sets and rng.random() < _REAL_SHARE else made_up)
 
 
 def _length_for(step: Step) -> int:

@@ -1,8 +1,10 @@
 """Trains the built-in network on examples."""
 
+from collections.abc import Iterator
+from itertools import islice
+
 import torch
 from torch import Tensor
-from tqdm import trange
 
 from rollcast_core.spec import LEVELS
 from rollcast_training.networks.builtin.blender import Blender
@@ -10,28 +12,34 @@ from rollcast_training.networks.builtin.features import WindowFeatures
 from rollcast_training.pretraining.examples import Examples
 from rollcast_training.pretraining.soap import Soap
 
-_BATCH_SIZE = 512
-_BATCHES_PER_STEP = 3
-"""A CPU takes a step's windows in parts that fit its cache."""
-_GPU_BATCH_SIZE = 8192
-_RATE = 3e-3
+_BATCH_SIZE, _BATCHES_PER_STEP = 512, 3
+"""A step's windows are taken in parts that fit a processor's cache."""
+_NEW_CUTS_PER_STEP = 5
+"""So a window is seen about three times. Seen much more often, it is learned by heart and the bands turn narrow."""
+_MOST_CUTS_KEPT = 600
+_RATE, _WEIGHT_DECAY = 3e-3, 0.1
 _WARM_UP_STEPS = 50
 
 
-def pretrain(blender: Blender, examples: Examples, steps: int, weight_decay: float = 0.1) -> None:
-    """Trains the network in place, on the device that it and the examples are on."""
-    matrices = Soap((weight for weight in blender.parameters() if weight.ndim == 2), weight_decay)
+def pretrain(blender: Blender, stream: Iterator[Examples], steps: int) -> Iterator[int]:
+    """Trains the network in place, on its device, and yields the number of each step that it has taken."""
+    device = next(blender.parameters()).device
+    kept = Examples.joined(list(islice(stream, min(_MOST_CUTS_KEPT, steps)))).to(device)
+    matrices = Soap((weight for weight in blender.parameters() if weight.ndim == 2), _WEIGHT_DECAY)
     biases = torch.optim.Adam([weight for weight in blender.parameters() if weight.ndim == 1])
-    device = examples.future.device
-    shape = (1, _GPU_BATCH_SIZE) if device.type == "cuda" else (_BATCHES_PER_STEP, _BATCH_SIZE)
-    for step in trange(steps, mininterval=60):
+    size, oldest = len(kept.future), 0
+    for step in range(steps):
         blender.zero_grad()
-        for rows in torch.randint(len(examples.future), shape, device=device):
-            example_loss(blender, *examples.batch(rows)).backward()
-        torch.nn.utils.clip_grad_norm_(blender.parameters(), 0.5)
+        for rows in torch.randint(size, (_BATCHES_PER_STEP, _BATCH_SIZE), device=device):
+            example_loss(blender, *kept.batch(rows)).backward()
+        torch.nn.utils.clip_grad_norm_(blender.parameters(), 0.5, error_if_nonfinite=True)
         biases.param_groups[0]["lr"] = rate = _RATE * min((step + 1) / _WARM_UP_STEPS, 1 - step / steps)
         matrices.step(rate)
         biases.step()
+        new = Examples.joined(list(islice(stream, _NEW_CUTS_PER_STEP)))
+        kept.put((oldest + torch.arange(len(new.future))) % size, new)
+        oldest += len(new.future)
+        yield step + 1
 
 
 def example_loss(blender: Blender, features: WindowFeatures, future: Tensor) -> Tensor:

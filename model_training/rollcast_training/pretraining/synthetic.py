@@ -48,6 +48,8 @@ class SeriesGenerator:
                 readings
                 + np.roll(self._reused("spikes", self._spikes), self.rng.integers(self.length)) * readings.std()
             )
+        if self.step.seasons and self._chance(0.05):
+            readings = readings + self._scheduled() * readings.std()
         return np.asarray(readings)
 
     def _orderly(self) -> Floats:
@@ -69,6 +71,8 @@ class SeriesGenerator:
         shocks = self._shocks(3, 30) * np.exp(rng.uniform(0, 0.5) * self._wander())
         growth = pace * (shocks + self._between(0.03, 1.5) * self._wander(self._between(1, 40)))
         growth += pace * rng.normal(0.6, 0.8) * self._between(0.05, 2) * self._chance(0.8)
+        for start in rng.integers(self.length, size=int(self.length / self._between(15, 200)) * self._chance(0.4)):
+            growth[start : start + int(self._between(1, 40))] += pace * rng.normal() * self._between(0.3, 3)
         level = growth.cumsum()
         logs = level + pace * self._between(0.5, 8) * self._wander(self._between(1, 30)) * self._chance(0.4)
         noise = pace * self._between(0.2, 12) * self._chance(0.8)
@@ -94,8 +98,8 @@ class SeriesGenerator:
                 cycles += self._week() * self._chance(0.8) if day == 1 else 0
             elif season == 364:
                 cycles += self._year() * self._between(0.3, 4) * self._chance(0.7)
-            elif self._chance(0.8 if rank == 0 else 0.3 if day > 1 else 0.6):
-                cycles += self._cycle(season) * self._between(0.3, 3)
+            elif self._chance(0.8 if rank == 0 else 0.35 if day > 1 else 0.6):
+                cycles += self._cycle(season) * self._between(0.3, 6)
         if self._chance(0.08):  # a cycle that the step does not suggest
             cycles += self._cycle(int(self._between(3, 200))) * self._between(0.2, 2)
         if self._chance(0.7):
@@ -195,6 +199,12 @@ class SeriesGenerator:
             readings = np.tanh(self._between(0.5, 3) * (signal + rng.normal(0, 0.7))).clip(-0.97, 0.97)
             readings += rng.normal(0, self._between(0.01, 0.2), self.length) * self._chance(0.5)
         return np.asarray((readings * self._between(1, 20)).round() if self._chance(0.1) else readings)
+
+    def _scheduled(self) -> Floats:
+        """A job that runs at one time of each cycle, such as a backup."""
+        season = int(self.rng.choice(self.step.seasons[:3]))
+        is_running = (self._times + self.rng.integers(season)) % season < self._between(1, 1 + season / 16) // 1
+        return is_running * self._between(2, 100) * np.exp(self._between(0.01, 0.4) * self._wander(4))
 
     def _spikes(self) -> Floats:
         rng = self.rng

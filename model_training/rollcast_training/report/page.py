@@ -24,6 +24,9 @@ class RunSource(Record):
     """Repeats the run."""
 
 
+_SMALLEST_GAIN = 0.01
+
+
 @dataclass(frozen=True)
 class Section:
     """One part of the report, about a target or about the training."""
@@ -50,6 +53,8 @@ def sections(run: TrainingResult) -> list[Section]:
             found.append(Section(options.target[0], summary, [confusion_picture(newest, part)], shown))
         for index, (name, own) in enumerate(tables.by_target(scores, spec.targets).items()):
             shown = {"Scores, beside seasonal naive": tables.score_table(tables.beside_naive(own))}
+            if comparison := run.comparison:
+                shown[f"Beside what needs no training, in the {part} part"] = tables.comparison_table(comparison, name)
             if len(own[part].by_series) > 1:
                 worst = tables.series_table(own[part])[: _SERIES_SHOWN + 1]
                 shown[f"The series with the largest errors in the {part} part"] = worst
@@ -65,9 +70,10 @@ def render(run: TrainingResult, shown: list[Section], source: RunSource) -> str:
     environment = jinja2.Environment(loader=jinja2.PackageLoader("rollcast_training.report", ""), autoescape=True)
     environment.filters |= {"base64": lambda content: base64.b64encode(content).decode(), "text": tables.cell_text}
     return environment.get_template("page.html").render(
-        model=run.checkpoint.config.model if run.checkpoint.trained else "baseline",
+        model=run.checkpoint.model_name,
         spec=run.checkpoint.spec,
         series=len(run.parts.train.panel.series_ids),
+        verdict=verdict(run) if run.checkpoint.trained else None,
         sections=shown,
         source=source,
         settings=settings_text(run),
@@ -77,6 +83,26 @@ def render(run: TrainingResult, shown: list[Section], source: RunSource) -> str:
 def settings_text(run: TrainingResult) -> str:
     """Returns the run's settings as a config file."""
     return tomli_w.dumps(run.checkpoint.config.model_dump(exclude_none=True))
+
+
+def verdict(run: TrainingResult) -> str | None:
+    """Says whether training has paid, beside the built-in model. None for a classifier."""
+    if not run.checkpoint.trained:
+        if run.history.validations:
+            return "Training did not pay: the built-in model does as well in validation, so this run is that model."
+        return "The data is too short for a network, so this run is the built-in model."
+    if not (comparison := run.comparison):
+        return None
+    own, builtin = comparison.model.pinball, comparison.references.builtin.pinball
+    if own is None or builtin is None:
+        return None
+    if own > (1 - _SMALLEST_GAIN) * builtin or not builtin:
+        return (
+            f"Training did not pay: in the {comparison.part} part the pinball loss is {tables.cell_text(own)}, "
+            f"and that of the built-in model, which needs no training, is {tables.cell_text(builtin)}."
+        )
+    gain = 1 - own / builtin
+    return f"Training paid: in the {comparison.part} part the pinball loss is {gain:.0%} below the built-in model's."
 
 
 def _error_summary(scores: Scores, part: str) -> str:
@@ -91,9 +117,10 @@ def _error_summary(scores: Scores, part: str) -> str:
 
 def _training_summary(run: TrainingResult) -> str:
     if not run.checkpoint.trained:
-        return "The data is too short for a network, so this run is the baseline."
+        return verdict(run) or ""
     last = run.history.validations[-1]
     return (
         f"{last.step:,} steps on {len(run.parts.train):,} windows in {last.seconds:,.0f} s ({run.history.ending}). "
         f"The weights of step {run.history.best.step:,} validated best, and were kept."
+        + (" The model that is saved then went on to learn from all three parts." if run.was_refitted else "")
     )

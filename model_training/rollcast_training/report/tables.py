@@ -7,6 +7,7 @@ import numpy as np
 
 from rollcast_core.time.clock import to_datetime, to_wall
 from rollcast_training.data.splits import Parts
+from rollcast_training.evaluation.comparison import Comparison, NaiveErrors
 from rollcast_training.evaluation.scores import HIDDEN_SHARE, ClassScores, PointErrors, Scores
 
 Cell: TypeAlias = str | float | None
@@ -33,6 +34,7 @@ _LABELS = {
     "accuracy_with_hidden_inputs": f"accuracy with {HIDDEN_SHARE:.0%} of the inputs hidden",
     "windows": "windows scored",
 }
+_COMPARED = ("mae", "rmse", "pinball", "coverage", "windows")
 
 
 def score_table(columns: Mapping[str, PointErrors | ClassScores], corner: str = "") -> Rows:
@@ -48,6 +50,14 @@ def beside_naive(scores: Mapping[str, Scores]) -> dict[str, PointErrors]:
         for part, one in scores.items()
         for name, errors in ((part, one), (f"{part}, naive", one.seasonal_naive))
     }
+
+
+def comparison_table(comparison: Comparison, target: str) -> Rows:
+    """Returns one target's main scores, beside those of the built-in model and the best naive forecast."""
+    model, (builtin, naive) = comparison.model, comparison.references
+    columns: dict[str, Scores | NaiveErrors] = {"model": model, "built-in model": builtin, naive.label: naive}
+    rows = score_table({name: one.by_target.get(target, one) for name, one in columns.items()}, target)
+    return [rows[0], *(row for row in rows if row[0] in map(_LABELS.get, _COMPARED))]
 
 
 def by_target(scores: Mapping[str, Scores | ClassScores], targets: tuple[str, ...]) -> dict[str, dict[str, Scores]]:

@@ -22,7 +22,7 @@ def run(args: Namespace) -> None:
     gc.set_threshold(100_000)  # tracing makes millions of objects, and keeps most
     require_bundle_folder(args.out)
     manifest = export(_load(args.source), args.out)
-    print(parity_table(manifest) if manifest.graphs else "This run is the baseline, so the bundle holds no graph.")
+    print(parity_table(manifest) if manifest.graphs else f"This run is `{manifest.network}`, so the bundle holds no graph.")
     print(f"Exported version {manifest.version} to {args.out}")
 
 

@@ -80,7 +80,7 @@ class ModelSet:
 
     def __str__(self) -> str:
         bundled = [model for model in self.by_name.values() if model.bundle]
-        names = (f"{model.name} {model.version} ({model.precision or BASELINE} on {model.device})" for model in bundled)
+        names = (f"{model.name} {model.version} ({model.precision or 'no graph'} on {model.device})" for model in bundled)
         return ", ".join(names) or "the built-in model"
 
     def route(self, series_id: str) -> ServedModel:

@@ -56,7 +56,7 @@ class ServedModel:
         self.options = options
         self._named_zone = options.timezone or settings.timezone
         self.bundle = bundle
-        self._note = _TOO_SHORT if bundle and not bundle.precision else note
+        self._note = _TOO_SHORT if bundle and bundle.manifest.network == BASELINE else note
         """On every forecast."""
         self.name, self.version, self.precision = _identify(source)
         self.device = bundle.device if bundle else "cpu"

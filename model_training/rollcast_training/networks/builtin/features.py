@@ -14,8 +14,8 @@ from rollcast_training.networks.base import register_constants
 from rollcast_training.networks.builtin.tracks import HIGHEST, SEASON_OF_TRACK, TRACKS, USUAL, USUAL_LONG, lay_tracks
 
 DEVIATION_SPANS = (1, 3, 8, 24, 64)
-WINDOW_FEATURES = 300
-STEP_FEATURES = TRACKS + 7
+WINDOW_FEATURES = 11 * TRACKS + 115
+STEP_FEATURES = TRACKS + 10
 TERMS = 2 + len(BLOCKS_BACK) + 2
 
 _ERROR_SPANS = (8, 32, 64)
@@ -110,7 +110,7 @@ class FeatureExtractor(nn.Module):
         extreme = sizes[USUAL : USUAL_LONG + 1].amax(1)
         spreads = [errors.flatten(0, 1), changes.flatten(0, 1), _variogram(series, coverage, layout)]
         ratios = torch.cat([*spreads, typical * typical + _SMALLEST_UNIT, extreme + _SMALLEST_UNIT]) / unit
-        cycles_seen = coverage / layout.block_ages[:1].clamp(min=0.001)
+        cycles_seen = coverage / layout.past_needs[1:, -1].clamp(min=0.001)
         logs = torch.cat([ratios, unit.sqrt(), coverage + 0.01, cycles_seen.sqrt() + 0.1]).log()
         resting = (1 - (past - floor) * 50).clamp(min=0)
         plain = [
@@ -127,7 +127,9 @@ class FeatureExtractor(nn.Module):
         usual = ahead[USUAL : USUAL + 1]
         moved = ahead[USUAL : USUAL_LONG + 1] - tracks[USUAL : USUAL_LONG + 1, PAST_STEPS - 1 : PAST_STEPS]
         relative = 2 * squash(torch.cat([ahead - usual, hints, moved]), unit)
-        steps = torch.cat([relative, ahead[USUAL : USUAL_LONG + 1].clamp(-4, 4)])
+        # On a wider scale, which tells an outage a cycle ago from an unusual day.
+        unusual = torch.cat([ahead[USUAL_LONG : USUAL_LONG + 1], ahead[:1], ahead[-3:-2]]) - usual
+        steps = torch.cat([relative, 3 * squash(unusual, 8 * unit), ahead[USUAL : USUAL_LONG + 1].clamp(-4, 4)])
         heights = self.deviation_spans @ (past - floor) / self.deviation_spans.sum(1, keepdim=True)
         bounded = deviations.clamp(-_LARGEST_TERM, _LARGEST_TERM)
         return WindowFeatures(

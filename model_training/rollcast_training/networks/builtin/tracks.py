@@ -7,14 +7,15 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding
 
-from rollcast_core.builtin.layout import MAIN_CYCLES, PAST_STEPS, Layout
+from rollcast_core.builtin.layout import LONG_CYCLES, MAIN_CYCLES, PAST_STEPS, SHORT_CYCLES, Layout
 
-SEASON_OF_TRACK = (1, 1, 1, 1, 2, 2, 2, 2, 3, 1, 2, 2, 1, 1, 0, 0, 0)
+SEASON_OF_TRACK = (1, 1, 1, 1, 2, 2, 2, 2, 3, 1, 2, 2, 1, 1, 3, 3, 0, 0, 0)
 """0 for none, and then the main, long and short season."""
 TRACKS = len(SEASON_OF_TRACK)
 USUAL, USUAL_LONG, LOWEST, HIGHEST = 9, 10, 12, 13
 """The trimmed means of the main and long season, and the extremes of the main one."""
 
+_FIRST_SHORT = MAIN_CYCLES + LONG_CYCLES
 _POOLED_CYCLES = 12
 _SMALLEST_DISTANCE = 0.01
 
@@ -33,8 +34,10 @@ def lay_tracks(series: Tensor, coverage: Tensor, levels: Tensor, layout: Layout[
     usual, lowest, highest = _trimmed(lagged[:7], 7)
     usual_long, low_long, high_long = _trimmed(lagged[MAIN_CYCLES : MAIN_CYCLES + 5], 5)
     pooled = _pooled(lagged[:_POOLED_CYCLES], usual_long, high_long - low_long)
+    of_short = lagged[_FIRST_SHORT : _FIRST_SHORT + SHORT_CYCLES]
+    usual_short, _, _ = _trimmed(of_short, SHORT_CYCLES)
     flat = torch.cat([levels, lowest[:, :PAST_STEPS].amin(1)])[:, None].expand(-1, lagged.shape[1], -1)
-    tracks = torch.cat([means, usual, usual_long, pooled, lowest, highest, flat])
+    tracks = torch.cat([means, usual, usual_long, pooled, lowest, highest, of_short[:1], usual_short, flat])
 
     def ahead(track: Tensor) -> Tensor:
         return track[:, PAST_STEPS:]

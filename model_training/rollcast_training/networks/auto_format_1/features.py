@@ -1,18 +1,19 @@
-"""The features that `auto` reads: simple forecasts of the window, how each has fared lately, and exogenous inputs.
+"""The features that this network reads: simple forecasts of the window, and how each has fared lately.
 
 A *track* is one such forecast, laid over the recent past and the steps ahead. Errors are stated in the
 window's own *unit*, the error of its best track, so that they read alike for any series at any step.
 The batch is the last axis, which turns every lag into a copy of whole rows.
 """
 
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from rollcast_core.spec import ModelSpec
-from rollcast_core.time.calendar_features import CALENDAR_FEATURES
+from rollcast_training.networks.base import register_constants
+from rollcast_training.networks.builtin.features import squash
 
 TRACKS = 15
 DEVIATION_SPANS = (1, 3, 8, 24, 64)
@@ -28,8 +29,6 @@ _TRIMMED_CYCLES = 7
 _SORTED_STEPS = 21
 _SMALLEST_UNIT = 0.002  # keeps ratios within half precision
 _USUAL = 3  # the number of the main season's trimmed mean among the tracks
-_RECENT_STEPS = 24
-_LAGS = (0, 2, 6)
 
 
 class WindowFeatures(NamedTuple):
@@ -50,11 +49,7 @@ class WindowFeatures(NamedTuple):
 
     def against_usual(self, forecast: Tensor) -> Tensor:
         """[leads, B]: how far a forecast lies from the main season's usual profile, between -1 and 1."""
-        return _squash(forecast - self.tracks[_USUAL], self.unit)
-
-    def at(self, leads: Tensor) -> Self:
-        """Returns the features of these leads alone."""
-        return self._replace(steps=self.steps[:, leads], curves=self.curves[leads], tracks=self.tracks[:, leads])
+        return squash(forecast - self.tracks[_USUAL], self.unit)
 
 
 class SeasonalTracks(nn.Module):
@@ -153,60 +148,10 @@ class FeatureExtractor(nn.Module):
         share = coverage.view(1, -1)
         logs = torch.cat([sizes, unit.sqrt(), share + 0.01]).log()
         plain = [levels, past[-24::2], blocks, share, self.shape.expand(-1, history.shape[0])]
-        window = torch.cat([3 * _squash(offsets, unit), logs, *plain]).clamp(-3, 3).T
+        window = torch.cat([3 * squash(offsets, unit), logs, *plain]).clamp(-3, 3).T
 
-        steps = torch.cat([ahead.clamp(-4, 4), _squash(ahead - ahead[_USUAL : _USUAL + 1], unit)])
+        steps = torch.cat([ahead.clamp(-4, 4), squash(ahead - ahead[_USUAL : _USUAL + 1], unit)])
         return WindowFeatures(window, steps, self.curves, ahead, deviations, unit)
-
-
-class ExogenousFeatures(nn.Module):
-    """Summarises the calendar and the covariates. It has no learned weights."""
-
-    known: Tensor
-    sources: Tensor
-
-    def __init__(self, spec: ModelSpec) -> None:
-        super().__init__()
-        self.spec = spec
-        channels, known = len(spec.known_channels), sum(spec.known_channels)
-        leads = torch.arange(spec.first_lead, spec.horizon + 1)
-        # A covariate's effect is already in the cycles that the tracks repeat, so its values there are shown too.
-        cycles = [(season, back) for season in spec.seasons[:2] or (1,) for back in (0, 1)]
-        times = [leads - lag for lag in _LAGS] + [
-            (leads - 1) % season + 1 - season * (back + 1) for season, back in cycles
-        ]
-        sources = (spec.context - 1 + torch.stack(times, 1)).clamp(min=0)
-        register_constants(self, known=torch.tensor(spec.known_channels).nonzero().flatten(), sources=sources.flatten())
-        self.leads = len(leads)
-        self.overall_features = CALENDAR_FEATURES + 3 * channels + 2 * known
-        self.step_features = CALENDAR_FEATURES + len(times) * known
-
-    def forward(self, calendar: Tensor, covariates: Tensor) -> tuple[Tensor, Tensor]:
-        """Returns features by window, [B * targets, overall], and by step, [B * targets, leads, step]."""
-        context, targets = self.spec.context, len(self.spec.targets)
-        overall, by_step = [calendar[:, 0]], [calendar[:, -self.leads :]]
-        if self.spec.known_channels:
-            past = covariates[..., :context]
-            overall += [past[..., -1], past[..., -_RECENT_STEPS:].mean(2), past.mean(2)]
-        if len(self.known):
-            known = covariates.index_select(1, self.known)
-            overall += [known[..., context:].mean(2), known[..., context:].amax(2)]
-            by_step.append(known.index_select(2, self.sources).transpose(1, 2).reshape(known.shape[0], self.leads, -1))
-        of_window, of_steps = torch.cat(overall, 1), torch.cat(by_step, 2)
-        if targets == 1:
-            return of_window, of_steps
-        return of_window.repeat_interleave(targets, 0), of_steps.repeat_interleave(targets, 0)
-
-
-def register_constants(module: nn.Module, **constants: Tensor) -> None:
-    """Adds tensors that move with the module between devices, and are not saved with its weights."""
-    for name, constant in constants.items():
-        module.register_buffer(name, constant, persistent=False)
-
-
-def _squash(distances: Tensor, unit: Tensor) -> Tensor:
-    """Between -1 and 1, and half way there at two units."""
-    return distances / (distances.abs() + 2 * unit)
 
 
 def _trailing_means(length: int, spans: tuple[int, ...]) -> Tensor:

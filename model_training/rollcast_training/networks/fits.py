@@ -14,9 +14,9 @@ _HALF_TRUSTED_WINDOWS = 100
 """With this many validation windows, the band moves half way to the width that they ask for."""
 
 
-def fit_ridge(train: list[Batch], validation: list[Batch]) -> Tensor:
-    """[context, leads], at the penalty that validates best."""
-    history, future, weights = _rows(train)
+def fit_ridge(train: list[Batch], validation: list[Batch], steps: int) -> Tensor:
+    """[steps, leads]: a regression on the newest steps, at the penalty that validates best."""
+    history, future, weights = _rows(train, steps)
     # Windows with a wild future would dominate a squared loss.
     weights = weights.amin(1, keepdim=True) / future.abs().mean(1, keepdim=True).clamp(min=0.5)
     weighted = (history * weights / weights.sum().clamp(min=1e-9)).T
@@ -25,35 +25,37 @@ def fit_ridge(train: list[Batch], validation: list[Batch]) -> Tensor:
     fits: list[Tensor] = [
         torch.linalg.solve(gram + penalty * identity, moments).float() for penalty in _RIDGE_PENALTIES
     ]
-    history, future, weights = _rows(validation)
+    history, future, weights = _rows(validation, steps)
     return min(fits, key=lambda fit: float(((history @ fit - future).abs() * weights).sum()))
 
 
 def fit_trust(quantiles: Tensor, ridge: Tensor, validation: list[Batch]) -> float:
     """How far to move from these forecasts to the ridge's. Squared error also counts, as it favours a blend."""
-    history, future, weights = _rows(validation)
+    history, future, weights = _rows(validation, len(ridge))
     median = quantiles.flatten(0, 1)[:, MEDIAN]
     errors = torch.stack([(median.lerp(history @ ridge, trust) - future) * weights for trust in _TRUSTS]).flatten(1)
     return _TRUSTS[int((errors.abs().mean(1) * errors.square().mean(1).sqrt()).argmin())]
 
 
 def fit_widening(quantiles: Tensor, validation: list[Batch]) -> Tensor:
-    """[Q]: what each level's distance from the median is multiplied by, for each pair to hold its share."""
+    """[Q, Q]: stretches each level's distance from the median, until each pair of quantiles holds its share."""
     quantiles = quantiles.flatten(0, 1).sort(1).values
-    _, future, weights = _rows(validation)
+    _, future, weights = _rows(validation, 1)
     widening = quantiles.new_ones(len(LEVELS))
     if not weights.any():
-        return widening
+        return widening.diag()
     errors, distances = future - quantiles[:, MEDIAN], (quantiles - quantiles[:, MEDIAN, None]).abs().clamp(min=1e-6)
     for low in range(MEDIAN):
         needed = (errors.abs() / distances[:, low].where(errors < 0, distances[:, -1 - low]))[weights > 0]
         widening[[low, -1 - low]] = needed.kthvalue(1 + int((1 - 2 * LEVELS[low]) * len(needed))).values
     belief: float = len(future) / (len(future) + _HALF_TRUSTED_WINDOWS)
-    return widening.clamp(*_WIDENING_RANGE) ** belief
+    stretch = (widening.clamp(*_WIDENING_RANGE) ** belief).diag()
+    stretch[:, MEDIAN] += 1 - stretch.sum(1)
+    return stretch
 
 
-def _rows(batches: list[Batch]) -> tuple[Tensor, Tensor, Tensor]:
+def _rows(batches: list[Batch], steps: int) -> tuple[Tensor, Tensor, Tensor]:
     history, future, weights = zip(
-        *((batch.inputs.history, batch.future, batch.weights) for batch in batches), strict=True
+        *((batch.inputs.history[..., -steps:], batch.future, batch.weights) for batch in batches), strict=True
     )
     return torch.cat(history).flatten(0, 1), torch.cat(future).flatten(0, 1), torch.cat(weights).flatten(0, 1)

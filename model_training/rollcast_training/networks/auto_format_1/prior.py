@@ -1,14 +1,10 @@
-"""What `auto` knows before it sees any data: which tracks to trust, learned from synthetic series."""
+"""The part of this network that began as pretrained weights: which tracks to trust."""
 
-from pathlib import Path
-from typing import Self
-
-import safetensors.torch
 import torch
 from torch import Tensor, nn
 
 from rollcast_core.spec import LEVELS
-from rollcast_training.networks.auto_features import (
+from rollcast_training.networks.auto_format_1.features import (
     DEVIATION_SPANS,
     LEAD_CURVES,
     STEP_FEATURES,
@@ -17,7 +13,6 @@ from rollcast_training.networks.auto_features import (
     WindowFeatures,
 )
 
-WEIGHTS_FILE = Path(__file__).with_suffix(".safetensors")
 WIDTH = 256
 HIDDEN = 48
 CONTROLS = (TRACKS + 1, len(DEVIATION_SPANS), len(LEVELS))
@@ -41,21 +36,6 @@ class Prior(nn.Module):
         self.step = nn.Linear(STEP_FEATURES, HIDDEN, bias=False)
         self.head = nn.Sequential(nn.ReLU(), nn.Linear(HIDDEN, HIDDEN), nn.ReLU())
         self.controls = nn.Linear(HIDDEN, sum(CONTROLS))
-        with torch.no_grad():
-            self.controls.weight.zero_()
-            self.controls.bias.zero_()[-len(LEVELS) :] = 0.7 * torch.tensor(LEVELS).logit()
-
-    @classmethod
-    def pretrained(cls) -> Self:
-        """Loads the weights that ship with Rollcast."""
-        prior = cls()
-        prior.load_state_dict(safetensors.torch.load_file(WEIGHTS_FILE))
-        return prior
-
-    def forward(self, features: WindowFeatures) -> Tensor:
-        """[Q, leads, B]"""
-        blend, offsets = compose(features, by_channel(self.controls, self.head(self.read(features))))
-        return blend + offsets
 
     def read(self, features: WindowFeatures) -> Tensor:
         """The head's input, [leads * B, HIDDEN]. The trunk gives each of its units as a curve over the leads."""
@@ -63,11 +43,6 @@ class Prior(nn.Module):
         by_curve = heights.view(-1, LEAD_CURVES, HIDDEN).transpose(0, 1).flatten(1)
         by_step = (features.curves @ by_curve).view(-1, HIDDEN)
         return torch.addmm(by_step, features.steps.flatten(1).T, self.step.weight.T)
-
-
-def by_channel(layer: nn.Linear, rows: Tensor) -> Tensor:
-    """The layer's output, transposed within the one matrix product."""
-    return torch.addmm(layer.bias[:, None], layer.weight, rows.T)
 
 
 def compose(features: WindowFeatures, controls: Tensor) -> tuple[Tensor, Tensor]:
