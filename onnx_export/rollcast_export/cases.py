@@ -12,7 +12,6 @@ from rollcast_core.spec import ModelSpec
 from rollcast_core.table import LARGEST_NUMBER, NO_POINTS, Points, Series, make_points
 from rollcast_training.checkpoint import WindowSample
 
-_WINDOWS_PER_EXTREME = 6
 _RECURRING_SPIKES = 5
 
 
@@ -30,9 +29,9 @@ class ParityCases:
         return cls(_to_series(sample.frames, spec), sample.deviations)
 
     @classmethod
-    def extreme(cls, sample: WindowSample, spec: ModelSpec) -> Self:
-        """Returns a few of the sample's windows, each made hard in many ways, such as huge, constant or spiky."""
-        rows = np.linspace(0, len(sample.future) - 1, _WINDOWS_PER_EXTREME).astype(np.int64)
+    def extreme(cls, sample: WindowSample, spec: ModelSpec, windows: int) -> Self:
+        """Returns so many of the sample's windows, each made hard in many ways, such as huge, constant or spiky."""
+        rows = np.linspace(0, len(sample.future) - 1, windows).astype(np.int64)
         real, deviations = sample.frames.take(rows), sample.deviations[rows]
         variants = [(frames, deviations) for frames in _extreme_covariates(real, spec)]
         for frames, unit in _extreme_targets(real, deviations[..., None], spec) if spec.targets else ():

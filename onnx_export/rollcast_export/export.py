@@ -15,7 +15,7 @@ from rollcast_core.errors import RollcastError
 from rollcast_core.preprocess.windows import Windows
 from rollcast_core.spec import ModelSpec
 from rollcast_export.conversion import feeds, serialise, to_fp16, to_fp32, to_int8
-from rollcast_export.parity import ParityCheck, micros_per_window, run_in_true_half
+from rollcast_export.parity import FULL_CHECK, CheckSize, ParityCheck, micros_per_window, run_in_true_half
 from rollcast_training.checkpoint import Checkpoint, TrainedNetwork
 from rollcast_training.data.batches import TorchPredictor
 
@@ -29,14 +29,14 @@ class _Converted(NamedTuple):
     """A few windows with each graph's output, for checking the graphs where they are served."""
 
 
-def export(checkpoint: Checkpoint, folder: Path) -> Manifest:
+def export(checkpoint: Checkpoint, folder: Path, size: CheckSize = FULL_CHECK) -> Manifest:
     """Converts a checkpoint to ONNX, checks each graph against PyTorch, and publishes those that pass to the folder.
 
     Returns the new manifest. If the FP32 graph does not match, `RollcastError` is raised and nothing is written. For a
     folder that a user named, call `require_bundle_folder` first.
     """
     spec, trained = checkpoint.spec, checkpoint.trained
-    models, parities, probes = _convert(trained, spec) if trained else _Converted({}, {}, b"")
+    models, parities, probes = _convert(trained, spec, size) if trained else _Converted({}, {}, b"")
     version = checksum(spec.model_dump_json().encode() + b"".join(models.values()))[:12]
     files = {graph_file(version, precision): model for precision, model in models.items()}
     if probes:
@@ -53,7 +53,7 @@ def export(checkpoint: Checkpoint, folder: Path) -> Manifest:
     return manifest
 
 
-def _convert(trained: TrainedNetwork, spec: ModelSpec) -> _Converted:
+def _convert(trained: TrainedNetwork, spec: ModelSpec, size: CheckSize) -> _Converted:
     network = trained.network
     calibration = Windows(trained.train_sample.frames, spec).inputs
     fp32 = to_fp32(network, calibration.take(slice(3)))
@@ -66,14 +66,14 @@ def _convert(trained: TrainedNetwork, spec: ModelSpec) -> _Converted:
     }
     graphs = {precision: Graph(model) for precision, model in models.items()}
 
-    check = ParityCheck(spec, TorchPredictor(network), trained.validation_sample)
+    check = ParityCheck(spec, TorchPredictor(network), trained.validation_sample, size)
     parities = check.check(graphs)
     if failure := parities["fp32"].failure:
         raise RollcastError(f"the FP32 graph does not match PyTorch ({failure}), so nothing was exported")
     if overflow := check.check_true_half(lambda inputs: run_in_true_half(fp16, feeds(fp16, inputs))):
         parities["fp16"] = parities["fp16"].replacing(failure=overflow)
 
-    batch = check.inputs(64)
+    batch = check.inputs(size.batch)
     on_cpu = micros_per_window(graphs, batch)
     speedups: dict[Precision, float] = {"int8": on_cpu["fp32"] / on_cpu["int8"]}
     with contextlib.suppress(DeviceUnavailableError):
@@ -86,6 +86,6 @@ def _convert(trained: TrainedNetwork, spec: ModelSpec) -> _Converted:
     }
 
     passed = {precision: model for precision, model in models.items() if not parities[precision].failure}
-    inputs, probes = check.inputs(12), io.BytesIO()
+    inputs, probes = check.inputs(size.probes), io.BytesIO()
     np.savez(probes, allow_pickle=False, **inputs._asdict(), **{name: graphs[name](inputs) for name in passed})
     return _Converted(passed, parities, probes.getvalue())

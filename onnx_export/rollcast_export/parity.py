@@ -2,10 +2,12 @@
 
 import time
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 import onnx
 from onnx.reference import ReferenceEvaluator
+from onnx.reference.op_run import OpRun
 
 from rollcast_core.arrays import Floats, Floats32
 from rollcast_core.bundle.manifest import MEAN_LIMITS, Parity, Precision
@@ -23,9 +25,23 @@ FP32_WORST = 1e-4
 _ORDINARY_SIZE = 2.0
 """In standard deviations. Beyond it, the unit of FP32's differences grows with the numbers being rounded."""
 INT8_ERROR_CHANGE = 0.01
-_SMALL_BATCH_CASES = 96
 _TIMING_ROUNDS = 25
 _TIMING_SECONDS = 2.0
+
+
+class CheckSize(NamedTuple):
+    """How many windows each part of the check takes. The limits are the same at any size."""
+
+    per_extreme: int = 6
+    """Made hard in each way."""
+    in_small_batches: int = 96
+    """Of each set of cases, run again at batch sizes 1 and 3."""
+    batch: int = 64
+    """At once, for timing and in true half precision, which keeps every tensor."""
+    probes: int = 12
+
+
+FULL_CHECK = CheckSize()
 
 
 class NotFiniteError(Exception):
@@ -35,9 +51,11 @@ class NotFiniteError(Exception):
 class ParityCheck:
     """Compares graphs with the `reference` network, on real and on extreme series."""
 
-    def __init__(self, spec: ModelSpec, reference: Predictor, sample: WindowSample) -> None:
-        self._spec, self._sample = spec, sample
-        self._case_sets = ParityCases.real(sample, spec), ParityCases.extreme(sample, spec)
+    def __init__(
+        self, spec: ModelSpec, reference: Predictor, sample: WindowSample, size: CheckSize = FULL_CHECK
+    ) -> None:
+        self._spec, self._sample, self._size = spec, sample, size
+        self._case_sets = ParityCases.real(sample, spec), ParityCases.extreme(sample, spec, size.per_extreme)
         try:
             self._expected = [self._forecast(reference, cases, 64) for cases in self._case_sets]
         except NotFiniteError:
@@ -71,14 +89,16 @@ class ParityCheck:
     def check_true_half(self, in_half: Predictor) -> str | None:
         """Returns a reason if an FP16 graph overflows. `in_half` runs it by `run_in_true_half`."""
         real, extreme = (cases.series for cases in self._case_sets)
-        frames = Frames.from_series([*real[:: len(real) // 8 + 1], *extreme[::3]], self._spec)
+        some = [*real[:: len(real) // 8 + 1], *extreme[:: max(self._size.per_extreme // 2, 1)]]
+        frames = Frames.from_series(some, self._spec)
         inputs = Windows(frames, self._spec).inputs
         if self._spec.fitted_scales:  # the graph's answer to a series far outside the fitted range is never used
             blank = np.zeros((*frames.targets.shape[:2], len(LEVELS), self._spec.horizon), np.float32)
             refused = predict(frames, self._spec, lambda _: blank).fallbacks
             inputs = inputs.take([row for row in range(len(blank)) if row not in refused])
         try:
-            in_half(inputs)
+            for first in range(0, len(inputs.history), self._size.batch):
+                in_half(inputs.take(slice(first, first + self._size.batch)))
         except NotFiniteError:
             return "it overflows in half precision"
         return None
@@ -92,7 +112,7 @@ class ParityCheck:
         for cases, expected, output, unit in zip(self._case_sets, self._expected, outputs, all_units, strict=True):
             units = unit if self._spec.classes else unit[..., None, None]
             differences.append(np.abs(output - expected) / units)
-            rows = slice(None, None, len(cases.series) // _SMALL_BATCH_CASES + 1)
+            rows = slice(None, None, len(cases.series) // self._size.in_small_batches + 1)
             some = ParityCases(cases.series[rows], cases.deviations[rows])
             differences += [np.abs(self._forecast(graph, some, size) - expected[rows]) / units[rows] for size in (1, 3)]
         return differences, unitless_error(self._sample.future, outputs[0], self._sample.deviations)
@@ -113,13 +133,24 @@ class ParityCheck:
         return output
 
 
+class MatMul(OpRun):
+    """The reference evaluator's operator of this name, by way of float32.
+
+    numpy's own product of halves also sums in float32 and then rounds, but it has no BLAS to do that with.
+    """
+
+    def _run(self, left: np.ndarray, right: np.ndarray) -> tuple[np.ndarray]:  # type: ignore[override]
+        wide = np.promote_types(left.dtype, np.float32)
+        return ((left.astype(wide) @ right.astype(wide)).astype(left.dtype),)
+
+
 def run_in_true_half(model: onnx.ModelProto, feeds: Feeds) -> Floats32:
     """Runs an FP16 graph in real half precision, and raises `NotFiniteError` if any of its tensors overflows.
 
     ONNX Runtime's CPU provider computes such a graph in float32, which hides an overflow.
     """
     with np.errstate(all="ignore"):
-        tensors = ReferenceEvaluator(model).run(None, dict(feeds), intermediate=True)
+        tensors = ReferenceEvaluator(model, new_ops=[MatMul]).run(None, dict(feeds), intermediate=True)
     assert isinstance(tensors, dict)
     halves = (tensor for tensor in tensors.values() if getattr(tensor, "dtype", None) == np.float16)
     if not all(np.isfinite(tensor).all() for tensor in halves):

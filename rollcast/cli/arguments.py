@@ -44,6 +44,11 @@ def build_parser() -> ArgumentParser:
     export = command("export", "turn a run or a pretrained model into a bundle of parity-checked ONNX graphs")
     export.add_argument("source", metavar="SOURCE", help="a run, or a pretrained model's hub name or folder")
     export.add_argument("--out", type=Path, required=True, metavar="BUNDLE", help="the folder to write")
+    add = export.add_argument_group("for a pretrained model").add_argument
+    add("--feature", action="append", metavar="NAME", help="Chronos-2: an input that is known up to now (repeatable)")
+    add("--known", action="append", metavar="NAME", help="Chronos-2: an input that is known ahead too (repeatable)")
+    add("--context", type=int, metavar="N", help="steps of history to read (default: 1024; Chronos-Bolt 500)")
+    add("--horizon", type=int, metavar="N", help="the most steps to forecast (default: 192; Chronos-Bolt 64)")
 
     rollback = command("rollback", "switch a bundle back to the version that the last export replaced")
     rollback.add_argument("bundle", type=Path, metavar="BUNDLE")

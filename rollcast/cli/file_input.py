@@ -2,12 +2,14 @@
 
 import logging
 from argparse import Namespace
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rollcast.cli.options import given
-from rollcast.readers import ParsedFile, read_file
+from rollcast.readers import ColumnNotFound, ParsedFile, read_file
+from rollcast.readers.formats import read_cells
 from rollcast_core.errors import RollcastError
 from rollcast_core.file_options import FileOptions
 from rollcast_core.forecast.any_step import AnyStepForecaster
@@ -42,7 +44,7 @@ def load_for(args: Namespace, spec: ModelSpec, trained: FileOptions, *, labelled
     """
     options = file_options(args).over(trained)
     if spec.any_step:
-        return _read(args.file, options, text_target=False)
+        return _read_for_zero_shot(args.file, options, spec)
     _require_same_columns(options, trained)
     options = options.model_copy(update={"feature": trained.feature, "known": trained.known})
     model_names = (*trained.target_names[1:], *trained.feature, *trained.known)
@@ -106,6 +108,27 @@ def _read(file: Path, options: FileOptions, text_target: bool, stand_in: bool = 
     log.info("%s", parsed.summary())
     parsed.require_settled()
     return parsed
+
+
+def _read_for_zero_shot(file: Path, options: FileOptions, spec: ModelSpec) -> ParsedFile:
+    """Also reads those of the model's features that the file has, unless the options give them another use."""
+    if not spec.covariates:
+        return _read(file, options, text_target=False)
+    cells, model_names = read_cells(file, options, []), {}
+    used = {cells.find(name) for name in (*options.target, *options.feature, *options.known, *options.id_columns)}
+    for covariate in spec.covariates:
+        with suppress(ColumnNotFound):  # the forecast's notes say that it is missing
+            column = cells.find(covariate.name)
+            model_names[column] = covariate.name
+            if column not in used:
+                role = "known" if covariate.known_ahead else "feature"
+                options = options.model_copy(update={role: (*getattr(options, role), column)})
+    parsed = _read(file, options, text_target=False)
+    all_series = {
+        series_id: Series(one.target, {model_names.get(name, name): points for name, points in one.features.items()})
+        for series_id, one in parsed.table.series.items()
+    }
+    return replace(parsed, table=replace(parsed.table, series=all_series))
 
 
 def _require_same_columns(options: FileOptions, trained: FileOptions) -> None:

@@ -3,14 +3,18 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 
+import numpy as np
+
+from rollcast_core.arrays import Floats32
 from rollcast_core.errors import RollcastError
 from rollcast_core.forecast.builtin import BuiltinForecaster
 from rollcast_core.forecast.forecaster import ModelForecaster
 from rollcast_core.forecast.groups import ForecastGroup, NotForecastableError, renumbered
 from rollcast_core.forecast.prediction import Networks
 from rollcast_core.preprocess.kinds import own_step
+from rollcast_core.preprocess.windows import Inputs, Predictor
 from rollcast_core.series_options import SeriesOptions, resolve_horizon
 from rollcast_core.spec import MAX_HORIZON, ModelSpec
 from rollcast_core.table import Series
@@ -75,7 +79,13 @@ class AnyStepForecaster:
         if horizon > reach and span is not None:
             raise RollcastError(f"a horizon of {horizon} steps of {step} is beyond the model's reach of {reach}")
         spec = self._model.spec.replacing(**here, horizon=min(horizon, reach))
-        return ModelForecaster(spec, self._model.network, note=note)
+        network = self._model.network and partial(_padded_to_reach, self._model.network, reach - spec.horizon)
+        return ModelForecaster(spec, network, note=note)
+
+
+def _padded_to_reach(network: Predictor, steps: int, inputs: Inputs) -> Floats32:
+    """A zero-shot graph has one shape for every horizon. Zeros mark the further steps as not asked for."""
+    return network(inputs._replace(covariates=np.pad(inputs.covariates, ((0, 0), (0, 0), (0, steps)))))
 
 
 def _coarser_step(own: Step, steps: int) -> Step:

@@ -53,10 +53,10 @@ def bundle(model_folder, tmp_path_factory):
 def test_the_network_says_what_the_authors_pipeline_says(model_folder, points):
     from chronos import BaseChronosPipeline
 
-    from rollcast_export.pretrained import load_pretrained
+    from rollcast_export.pretrained import ZeroShotOptions, load_pretrained
 
     history = daily_wave(points) - 50
-    checkpoint = load_pretrained(str(model_folder), table_of(daily_wave(1000)))
+    checkpoint = load_pretrained(str(model_folder), ZeroShotOptions(), table_of(daily_wave(1000)))
     frames = Frames.from_series([Series(hourly(history))], checkpoint.spec)
     [[ours]] = TorchPredictor(checkpoint.trained.network)(
         (windows := predict(frames, checkpoint.spec, None).windows).inputs
@@ -92,13 +92,19 @@ def test_one_service_forecasts_series_of_different_steps(bundle, serve):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("architecture", "cause"), [("Chronos2Model", "is not a Chronos-Bolt"), (None, "cannot load")])
+@pytest.mark.parametrize(("architecture", "cause"), [("T5Model", "is neither Chronos-2"), (None, "cannot load")])
 def test_another_model_or_one_without_weights_is_refused(model_folder, tmp_path, capsys, architecture, cause):
     settings = json.loads((model_folder / "config.json").read_text())
     settings["architectures"] = [architecture or settings["architectures"][0]]
     (tmp_path / "config.json").write_text(json.dumps(settings))
     assert rollcast("export", tmp_path, "--out", tmp_path / "out") == 2
     assert cause in capsys.readouterr().err
+
+
+@pytest.mark.slow
+def test_bolt_takes_no_features(model_folder, tmp_path, capsys):
+    assert rollcast("export", model_folder, "--out", tmp_path, "--known", "price") == 2
+    assert "amazon/chronos-2" in capsys.readouterr().err
 
 
 def test_a_misspelt_run_is_not_taken_for_a_hub_name(tmp_path, monkeypatch, capsys):

@@ -10,6 +10,7 @@ from rollcast.demo import SAMPLE
 from rollcast.readers import read_file
 from rollcast_core.bundle.manifest import MEAN_LIMITS, Manifest, Parity
 from rollcast_core.bundle.publishing import require_bundle_folder
+from rollcast_core.errors import RollcastError
 from rollcast_core.file_options import FileOptions
 from rollcast_export.export import export
 from rollcast_training.checkpoint import Checkpoint
@@ -21,19 +22,32 @@ _HUB_NAME = re.compile(r"\w[\w.-]*/[\w.-]*chronos[\w.-]*", re.IGNORECASE)
 def run(args: Namespace) -> None:
     gc.set_threshold(100_000)  # tracing makes millions of objects, and keeps most
     require_bundle_folder(args.out)
-    manifest = export(_load(args.source), args.out)
-    print(parity_table(manifest) if manifest.graphs else f"This run is `{manifest.network}`, so the bundle holds no graph.")
+    manifest = _export_pretrained(args) if _is_pretrained(args.source) else _export_run(args)
+    if manifest.graphs:
+        print(parity_table(manifest))
+    else:
+        print(f"This run is `{manifest.network}`, so the bundle holds no graph.")
     print(f"Exported version {manifest.version} to {args.out}")
 
 
-def _load(source: str) -> Checkpoint:
+def _is_pretrained(source: str) -> bool:
     folder = Path(source)
-    is_pretrained = (folder / "config.json").is_file() if folder.exists() else _HUB_NAME.fullmatch(source)
-    if not is_pretrained:
-        return Checkpoint.load(folder)
-    from rollcast_export.pretrained import load_pretrained  # needs the zero-shot extra
+    return (folder / "config.json").is_file() if folder.exists() else bool(_HUB_NAME.fullmatch(source))
 
-    return load_pretrained(source, read_file(SAMPLE, FileOptions(wide=True)).table)
+
+def _export_run(args: Namespace) -> Manifest:
+    checkpoint = Checkpoint.load(Path(args.source))
+    for option in ("feature", "known", "context", "horizon"):
+        if getattr(args, option) is not None:
+            raise RollcastError(f"--{option} is fixed by the run: leave it out, or train again")
+    return export(checkpoint, args.out)
+
+
+def _export_pretrained(args: Namespace) -> Manifest:
+    from rollcast_export.pretrained import ZeroShotOptions, export_pretrained  # needs the zero-shot extra
+
+    options = ZeroShotOptions(tuple(args.feature or ()), tuple(args.known or ()), args.context, args.horizon)
+    return export_pretrained(args.source, options, read_file(SAMPLE, FileOptions(wide=True)).table, args.out)
 
 
 def parity_table(manifest: Manifest) -> str:
@@ -53,7 +67,7 @@ def parity_table(manifest: Manifest) -> str:
     ]
     legend = (
         "Differences from PyTorch are in standard deviations of the series (for FP32, of larger numbers in a window "
-        "that has them). Times are one CPU thread's, at batch 64."
+        "that has them). Times are one CPU thread's, at batch 64, or 4 for Chronos-2."
     )
     return f"{aligned([header, *rows])}\n{legend}"
 

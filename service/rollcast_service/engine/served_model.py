@@ -85,7 +85,7 @@ class ServedModel:
         asked = int(options.horizon) if options.horizon and options.horizon.isdecimal() else 24
         self.usual_horizon = self.horizon or min(asked, MAX_HORIZON)
         """In steps. It is a guess where the number depends on each series' own step."""
-        self.columns = (VALUE, *self.spec.feature_names) if self.spec else (VALUE,)
+        self.columns = (VALUE, *bundle.manifest.spec.feature_names) if bundle else (VALUE,)
         self.targets = self.spec.targets if self.spec else ("value",)
         # The same bundle answers differently under other options, and so may another release.
         identity = self.name, self.version, self.precision, self.zone, self._named_zone, options.model_dump()

@@ -89,7 +89,7 @@ async def get_metrics(request: Request[Query]) -> Response:
 
 def _describe(model: ServedModel) -> ModelInfo:
     manifest = model.bundle.manifest if model.bundle else None
-    covariates = model.spec.covariates if model.spec else ()
+    covariates = manifest.spec.covariates if manifest else ()
     return ModelInfo(
         name=model.name,
         version=model.version,
