@@ -108,7 +108,11 @@ def fill_from_season(cells: Floats, seasons: tuple[int, ...]) -> None:
     # A short gap goes by a season that the window holds several times, and a longer one by the main season.
     main = seasons[0] if seasons else _CYCLE_WITHOUT_SEASON
     frequent = next((season for season in seasons if 3 * season < length), main)
-    shifts = _nearest_cycles(before - starts[row], length - 1 - after, np.where(size < frequent, frequent, main))
+    season = np.where(size < frequent, frequent, main)
+    # A gap of several cycles takes its shape from beyond its own ends, by whole weeks if the window has room for that.
+    longest = max((cycle for cycle in seasons if 4 * cycle < length), default=main)
+    season = np.where((size > season) & ~is_open & bool(seasons), (size // longest + 1) * longest, season)
+    shifts = _nearest_cycles(before - starts[row], length - 1 - after, season)
     filled = line(0) + np.sort(np.where(shifts != 0, cells[row, at + shifts] - line(shifts), 0), axis=0)[1]
     # A shape must not take a series where it has never been, such as below zero, unless a trend is taking it there.
     lowest, highest = cells.min(axis=1)[row], cells.max(axis=1)[row]

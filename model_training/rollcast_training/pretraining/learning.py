@@ -16,15 +16,16 @@ _BATCH_SIZE, _BATCHES_PER_STEP = 512, 3
 """A step's windows are taken in parts that fit a processor's cache."""
 _NEW_CUTS_PER_STEP = 5
 """So a window is seen about three times. Seen much more often, it is learned by heart and the bands turn narrow."""
-_MOST_CUTS_KEPT = 600
-_RATE, _WEIGHT_DECAY = 3e-3, 0.1
+_FIRST_CUTS, _COPIES = 800, 4
+"""The store of examples starts as copies of the first cuts. New ones then take the place of the oldest."""
+_RATE, _WEIGHT_DECAY = 2e-3, 0.15
 _WARM_UP_STEPS = 50
 
 
 def pretrain(blender: Blender, stream: Iterator[Examples], steps: int) -> Iterator[int]:
     """Trains the network in place, on its device, and yields the number of each step that it has taken."""
     device = next(blender.parameters()).device
-    kept = Examples.joined(list(islice(stream, min(_MOST_CUTS_KEPT, steps)))).to(device)
+    kept = Examples.joined(list(islice(stream, min(_FIRST_CUTS, steps))) * _COPIES).to(device)
     matrices = Soap((weight for weight in blender.parameters() if weight.ndim == 2), _WEIGHT_DECAY)
     biases = torch.optim.Adam([weight for weight in blender.parameters() if weight.ndim == 1])
     size, oldest = len(kept.future), 0
@@ -33,7 +34,7 @@ def pretrain(blender: Blender, stream: Iterator[Examples], steps: int) -> Iterat
         for rows in torch.randint(size, (_BATCHES_PER_STEP, _BATCH_SIZE), device=device):
             example_loss(blender, *kept.batch(rows)).backward()
         torch.nn.utils.clip_grad_norm_(blender.parameters(), 0.5, error_if_nonfinite=True)
-        biases.param_groups[0]["lr"] = rate = _RATE * min((step + 1) / _WARM_UP_STEPS, 1 - step / steps)
+        biases.param_groups[0]["lr"] = rate = _RATE * min((step + 1) / _WARM_UP_STEPS, 1.25 * (1 - step / steps), 1)
         matrices.step(rate)
         biases.step()
         new = Examples.joined(list(islice(stream, _NEW_CUTS_PER_STEP)))

@@ -29,6 +29,8 @@ class SeriesGenerator:
         """Returns a new series."""
         if self._chance(0.04):
             return self._orderly()
+        if self._chance(0.12):
+            return self._steady()
         duration = self.step.duration
         if self._chance(0.75 if duration > 2 * WEEK else 0.2 if duration >= DAY else 0.01):
             return self._growing()
@@ -64,6 +66,21 @@ class SeriesGenerator:
         if self._chance(0.3):
             series += self._ramps() * self._between(1, 30) if self._chance(0.4) else self._shifts(1)
         return _standard(series) + rng.normal(0, self._between(0.002, 0.3), self.length) * self._chance(0.7)
+
+    def _steady(self) -> Floats:
+        """A cycle that keeps its shape, or none, under noise that has no memory. Or counts at such a rate."""
+        rng, signal = self.rng, np.zeros(self.length)
+        for rank, season in enumerate(self.step.seasons[:2]):
+            if self._chance(0.3 if rank else 0.7):
+                wave = np.sin(2 * np.pi * (np.arange(season) / season + rng.random())) * 1.4
+                signal += self._repeat(wave if self._chance(0.3) else self._profile(season)) * self._between(0.3, 1)
+        if self._chance(0.3):
+            orders = rng.poisson(self._between(0.03, 20) * np.exp(rng.uniform(0, 0.7) * signal.clip(-3, 3)))
+            return np.asarray(orders + rng.poisson(orders * self._between(0.3, 5) * self._chance(0.5)), np.float64)
+        signal = signal * self._between(1, 30) + rng.standard_normal(self.length)
+        if self._chance(0.3):
+            signal += rng.normal(0.5, 1) * self._between(0.002, 0.5) * self._times
+        return np.asarray(signal)
 
     def _growing(self) -> Floats:
         """Sales, visits or output: a level whose growth comes and goes, times a cycle that changes slowly."""
