@@ -35,7 +35,8 @@ class Chronos2(Network):
         self.future_patches = len(steps) // self.patch_size - self.past_patches
         register_constants(
             self,
-            ages=torch.arange(spec.context, 0, -1) - 0.5,
+            # As shares of the context, which round as `coverage` does in any precision.
+            ages=(torch.arange(spec.context, 0, -1, dtype=torch.float64) / spec.context).float(),
             times=steps / settings.time_encoding_scale,
             to_levels=level_weights(settings.quantiles),
         )
@@ -44,7 +45,7 @@ class Chronos2(Network):
                 model.set_submodule(name, HalfSafeNorm(module.weight, module.variance_epsilon))
 
     def forward(self, history: Tensor, coverage: Tensor, calendar: Tensor, covariates: Tensor) -> Tensor:
-        is_real = (self.ages < coverage * self.spec.context).float()
+        is_real = (self.ages <= coverage).float()
         target, mean, deviation = standardise(history[:, 0], is_real)
         values, is_read = (nn.functional.pad(part[:, None], (0, self.spec.horizon)) for part in (target, is_real))
         if count := len(self.spec.covariates):
