@@ -139,7 +139,7 @@ class MatMul(OpRun):
     numpy's own product of halves also sums in float32 and then rounds, but it has no BLAS to do that with.
     """
 
-    def _run(self, left: np.ndarray, right: np.ndarray) -> tuple[np.ndarray]:  # type: ignore[override]
+    def _run(self, left: np.ndarray, right: np.ndarray) -> tuple[np.ndarray]:
         wide = np.promote_types(left.dtype, np.float32)
         return ((left.astype(wide) @ right.astype(wide)).astype(left.dtype),)
 
