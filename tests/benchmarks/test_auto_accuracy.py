@@ -125,7 +125,7 @@ def test_no_set_that_is_held_aside_was_pretrained_on():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["bikes", "server CPU", "bikes, with weather"])
+@pytest.mark.parametrize("name", ["requests", "bikes, daily", "power prices, with forecasts"])
 def test_on_real_sets_the_peers_are_cached_and_the_baseline_beats_seasonal_naive(shared_data, monkeypatch, name):
     monkeypatch.setattr(peers, "_run", lambda *_: pytest.fail("the cached scores are for other windows"))
     task = Task.rolling(SETS[name], shared_data)
