@@ -18,13 +18,14 @@ from rollcast_core.bundle.manifest import Precision
 from rollcast_core.bundle.runtime import Graph
 from rollcast_core.preprocess.windows import Inputs
 from rollcast_core.spec import LEVELS, ModelSpec
-from rollcast_core.time.clock import DAY
+from rollcast_core.time.clock import DAY, WEEK
 from rollcast_core.time.steps import Step
 
 __all__ = ["MIN_READINGS", "BuiltinModel", "context_for", "open_builtin"]
 
 GRAPH_FILE = Path(__file__).with_name("builtin.onnx")
 INPUT_NAMES = ("history", "coverage", *Layout._fields)
+_NO_CYCLE = 1.0
 _CELLS_PER_RUN = 400_000
 """Of the graph's largest tensor. Larger runs would leave the processor's cache."""
 
@@ -43,7 +44,10 @@ class BuiltinPredictor:
         spec = self.spec
         history, coverage = inputs.history.reshape(-1, spec.context), inputs.coverage.reshape(-1, 1)
         steps = np.rint(coverage.ravel() * spec.context).astype(np.int64)
-        periods = find_periods(history, steps, Seasons.of(spec.step, spec.context))
+        seasons = Seasons.of(spec.step, spec.context)
+        periods = find_periods(history, steps, seasons)
+        if spec.step.duration >= WEEK:  # a few months of weeks show a trend, and nothing of a year's cycle
+            periods |= dict.fromkeys((2 * steps < seasons.main).nonzero()[0].tolist(), _NO_CYCLE)
         groups: defaultdict[float | None, list[int]] = defaultdict(list)
         for row in range(len(history)):
             groups[periods.get(row)].append(row)
@@ -83,5 +87,7 @@ def _layout(step: Step, context: int, first_lead: int, horizon: int, period: flo
     leads = np.arange(first_lead, horizon + 1)
     if period is None:
         return make_layout(step, context, leads)
+    if period == _NO_CYCLE:
+        return make_layout(Step.parse("1y"), context, leads)
     # The network knows cycles as days, so it is told of the step that would make this cycle one.
     return make_layout(Step.lasting(round(DAY / period)), context, leads, Seasons.around([period], context))

@@ -41,12 +41,23 @@ def find_periods(history: Floats32, steps: Ints, seasons: Seasons) -> dict[int, 
     at_best = np.arange(len(rows)), best
     periods = {}
     for at in ((depths[at_best] < _CLEAR) & (changes[at_best] < _CLEAR * by_season[rows])).nonzero()[0].tolist():
-        lag, depth = int(best[at]) + 1, depths[at, best[at]]
-        parts = (lag / count for count in range(lag // _SHORTEST, 0, -1))
-        period = next(part for part in parts if depths[at, round(part) - 1] <= depth + _AS_GOOD * (1 - depth))
+        period = _shortest_cycle(changes[at], before[at, best[at]], int(best[at]) + 1)
         if all(abs(period - season) > 0.5 for season in seasons):
             periods[int(rows[at])] = period
     return periods
+
+
+def _shortest_cycle(changes: Floats32, usual: float, best: int) -> float:
+    """The shortest whole part of the best lag at all of whose multiples the series comes back nearly as well."""
+    before, lowest, after = changes.take([best - 2, best - 1, best], mode="clip").tolist()
+    bend = before - 2 * lowest + after
+    # A parabola through the dip finds its bottom between two steps. Rounding lets like series share a layout.
+    exact = best + (round(2 * (before - after) / bend) / 4 if lowest < min(before, after) else 0)
+    limit = lowest + _AS_GOOD * (usual - lowest)
+    for count in range(best // _SHORTEST, 1, -1):
+        if changes[np.rint(np.arange(1, count) * best / count).astype(np.int64) - 1].max() <= limit:
+            return exact / count
+    return exact
 
 
 def _squared_changes(cells: Floats32, lengths: Ints) -> Floats32:

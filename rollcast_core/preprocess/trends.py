@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rollcast_core.arrays import Floats, Mask
+from rollcast_core.spec import DEFAULT_BUFFER
 
 FEWEST_STEPS = 24
 _SCREEN_BLOCKS = 40
@@ -55,7 +56,8 @@ def fit_trends(series: Floats, context: int, seasons: tuple[int, ...]) -> TrendF
     fit = _steady_trend(series, sums, context, seasons)
     _prefer_new_slope(fit, series, sums, seasons)
     fit.rest[:] += last
-    if series.shape[1] >= max(2 * FEWEST_STEPS, context // 2) and len(rows := (~fit.is_found).nonzero()[0]):
+    shortest_halved = max(2 * FEWEST_STEPS, min(context, DEFAULT_BUFFER) // 2)
+    if series.shape[1] >= shortest_halved and len(rows := (~fit.is_found).nonzero()[0]):
         newer = fit_trends((series + last)[rows, series.shape[1] // 2 :], context, seasons)
         for whole, part in zip(fit, newer, strict=True):
             whole[rows] = part

@@ -65,7 +65,7 @@ def test_a_spike_yesterday_is_not_repeated(prior):
 
 
 def test_with_100_points_a_trained_model_beats_the_baseline():
-    settings = {"horizon": 24, "fit": {"max_steps": 100, "batch_size": 32, "learning_rate": 1e-3}}
+    settings = {"horizon": 24, "context": 500, "fit": {"max_steps": 100, "batch_size": 32, "learning_rate": 1e-3}}
     network = trained("auto", table_of(daily_wave(2000, noise=2, seed=99)), **settings).checkpoint.trained.network
     series = waves()
     ours, baseline = (scores.pinball(series[:, 500:], forecast(series[:, 400:500], one)) for one in (network, None))
@@ -122,8 +122,8 @@ def test_untrained_it_is_the_built_in_model():
 
 
 def test_the_saved_model_has_learned_the_newest_data_and_the_scores_have_not():
-    """The series' cycle changes after the training part, to one that no step suggests."""
-    values = np.concatenate([daily_wave(840, period=17), daily_wave(360, period=11)])
+    """The series' cycle changes in the test part, to one that no step suggests."""
+    values = np.concatenate([daily_wave(1020, period=17), daily_wave(180, period=11)])
     run = trained("auto", table_of(values), context=60, fit={"max_steps": 200, "batch_size": 32})
     saved = evaluate(run.parts.test, TorchPredictor(run.checkpoint.trained.network), 64)
     assert run.was_refitted
@@ -149,8 +149,8 @@ def test_calibration_widens_a_narrow_band_and_leaves_the_median():
     network, parts, _ = untrained("auto", table_of(daily_wave(4000, noise=2)), context=100)
     [batch] = BatchMaker(parts.validation, torch.device("cpu")).all()
     with torch.no_grad():
-        network.blender.controls.weight[-len(LEVELS) :] /= 2
-        network.blender.controls.bias[-len(LEVELS) :] /= 2
+        network.blender.controls.weight[-len(LEVELS) :] /= 2.5
+        network.blender.controls.bias[-len(LEVELS) :] /= 2.5
         before = network(*batch.inputs).numpy()
         network.calibrate([batch])
         after = network(*batch.inputs).numpy()

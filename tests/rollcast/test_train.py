@@ -98,16 +98,16 @@ def test_text_in_a_classifiers_workbook_never_becomes_a_formula(train, tmp_path)
     assert (tmp_path / "run/pictures/1-confusion-matrix.png").read_bytes().startswith(PNG)
 
 
-def test_36_monthly_rows_make_a_labelled_baseline_run_that_exports_and_forecasts(tmp_path, capsys, caplog):
+def test_36_monthly_rows_make_a_labelled_built_in_run_that_exports_and_forecasts(tmp_path, capsys, caplog):
     file = months(tmp_path / "sales.csv", 36)
     assert rollcast("train", file, "--out", tmp_path / "run") == 0
-    assert "Saved the baseline run" in capsys.readouterr().out
+    assert "Saved the built-in run" in capsys.readouterr().out
     assert "takes 100 training windows" in caplog.text
     assert rollcast("export", tmp_path / "run", "--out", tmp_path / "bundle") == 0
     capsys.readouterr()
     assert rollcast("forecast", file, "--bundle", tmp_path / "bundle") == 0
     assert [line[:10] for line in capsys.readouterr().out.splitlines()[1:3]] == ["2023-01-01", "2023-02-01"]
-    assert "1 series by the baseline" in caplog.text
+    assert "1 series by the model" in caplog.text
 
 
 def test_too_few_rows_are_refused_with_the_count_needed(tmp_path, capsys):

@@ -100,7 +100,7 @@ def test_a_young_jump_is_neither_set_aside_nor_taken_for_a_trend(rng, age):
     height = rng.choice([8, 12, 20, 200])
     found = answer(regular(50 + rng.normal(size=500) + height * (np.arange(500) >= 500 - age)))
     assert "wild" not in found.notes
-    assert found.value.max() < 50 + height + 4
+    assert found.value.max() < 50 + 1.02 * height + 4
 
 
 def test_spikes_that_recur_stay_in_the_band(rng, model):

@@ -6,7 +6,7 @@ from itertools import islice
 import torch
 from torch import Tensor
 
-from rollcast_core.spec import LEVELS
+from rollcast_core.spec import LEVELS, MEDIAN
 from rollcast_training.networks.builtin.blender import Blender
 from rollcast_training.networks.builtin.features import WindowFeatures
 from rollcast_training.pretraining.examples import Examples
@@ -20,6 +20,8 @@ _FIRST_CUTS, _COPIES = 800, 4
 """The store of examples starts as copies of the first cuts. New ones then take the place of the oldest."""
 _RATE, _WEIGHT_DECAY = 2e-3, 0.15
 _WARM_UP_STEPS = 50
+_WIDENING = 1.06
+"""Chosen on the development sets of the accuracy benchmark."""
 
 
 def pretrain(blender: Blender, stream: Iterator[Examples], steps: int) -> Iterator[int]:
@@ -43,9 +45,18 @@ def pretrain(blender: Blender, stream: Iterator[Examples], steps: int) -> Iterat
         yield step + 1
 
 
+@torch.no_grad()
+def widen(blender: Blender) -> None:
+    """Stretches the bands a little, in place. Series of unseen kinds surprise the network more often than its own."""
+    for controls in (blender.controls.weight, blender.controls.bias):
+        offsets = controls[-len(LEVELS) :]
+        offsets.copy_(offsets[MEDIAN] + _WIDENING * (offsets - offsets[MEDIAN]))
+
+
 def example_loss(blender: Blender, features: WindowFeatures, future: Tensor) -> Tensor:
     """The pinball loss relative to each window's band, so that an easy series teaches as much as a hard one."""
     levels, quantiles = future.new_tensor(LEVELS)[:, None, None], blender(features)
     band = (quantiles[-1] - quantiles[0]).detach().abs().mean(0)
     errors = (future.nan_to_num(0, 0, 0) - quantiles) * (future.isfinite() / (band / 6 + features.unit / 4 + 0.02))
-    return (errors * (levels - (errors < 0).float())).mean()
+    loss: Tensor = (errors * (levels - (errors < 0).float())).mean()
+    return loss

@@ -13,7 +13,7 @@ from tqdm import tqdm
 from rollcast_training.networks.builtin.blender import Blender
 from rollcast_training.pretraining.corpus import mixed_examples
 from rollcast_training.pretraining.examples import Examples
-from rollcast_training.pretraining.learning import pretrain
+from rollcast_training.pretraining.learning import pretrain, widen
 from rollcast_training.pretraining.real import RealSet, real_series
 
 STEPS = 11_000
@@ -38,4 +38,5 @@ def pretrained_blender(cache: Path, steps: int = STEPS) -> Blender:
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # of stretches that have no reading
         for _ in tqdm(pretrain(blender, iter(examples), steps), total=steps, mininterval=60):
             pass
+    widen(blender)
     return blender.cpu()

@@ -221,7 +221,7 @@ class SeriesGenerator:
         """A job that runs at one time of each cycle, such as a backup."""
         season = int(self.rng.choice(self.step.seasons[:3]))
         is_running = (self._times + self.rng.integers(season)) % season < self._between(1, 1 + season / 16) // 1
-        return is_running * self._between(2, 100) * np.exp(self._between(0.01, 0.4) * self._wander(4))
+        return np.asarray(is_running * self._between(2, 100) * np.exp(self._between(0.01, 0.4) * self._wander(4)))
 
     def _spikes(self) -> Floats:
         rng = self.rng
@@ -272,7 +272,7 @@ class SeriesGenerator:
 
     @cached_property
     def _log_ages(self) -> Floats:
-        return np.log(self._times + 1.0)
+        return np.asarray(np.log(self._times + 1.0))
 
     @property
     def _main_season(self) -> int:

@@ -57,7 +57,7 @@ def comparison_table(comparison: Comparison, target: str) -> Rows:
     model, (builtin, naive) = comparison.model, comparison.references
     columns: dict[str, Scores | NaiveErrors] = {"model": model, "built-in model": builtin, naive.label: naive}
     rows = score_table({name: one.by_target.get(target, one) for name, one in columns.items()}, target)
-    return [rows[0], *(row for row in rows if row[0] in map(_LABELS.get, _COMPARED))]
+    return [rows[0], *(row for row in rows if row[0] in [_LABELS[name] for name in _COMPARED])]
 
 
 def by_target(scores: Mapping[str, Scores | ClassScores], targets: tuple[str, ...]) -> dict[str, dict[str, Scores]]:

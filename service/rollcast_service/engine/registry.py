@@ -16,7 +16,6 @@ from rollcast_core.bundle.manifest import MANIFEST_FILE
 from rollcast_core.bundle.runtime import DeviceUnavailableError, is_installed
 from rollcast_core.errors import RollcastError
 from rollcast_service.engine.routing import (
-    BASELINE,
     BUILTIN,
     BUNDLELESS,
     ROUTES_FILE,
@@ -80,7 +79,9 @@ class ModelSet:
 
     def __str__(self) -> str:
         bundled = [model for model in self.by_name.values() if model.bundle]
-        names = (f"{model.name} {model.version} ({model.precision or 'no graph'} on {model.device})" for model in bundled)
+        names = (
+            f"{model.name} {model.version} ({model.precision or 'no graph'} on {model.device})" for model in bundled
+        )
         return ", ".join(names) or "the built-in model"
 
     def route(self, series_id: str) -> ServedModel:
