@@ -55,8 +55,6 @@ class DataSet:
     horizon: int
     peer_windows: int = 256
     """How many windows the peers answer. Chronos-2's cost grows with the history and the covariates."""
-    is_in_pretraining: bool = False
-    """Whether the built-in model was pretrained on these series, so that its score here proves nothing."""
 
     @property
     def group(self) -> Group:

@@ -22,7 +22,6 @@ class Result(Record):
     name: str
     group: Group
     is_held_aside: bool
-    is_in_pretraining: bool
     windows: int
     """How many of them `scores` covers."""
     scores: dict[str, Score]
@@ -50,7 +49,6 @@ class Result(Record):
             name=task.data.name,
             group=task.data.group,
             is_held_aside=task.data in HELD_ASIDE,
-            is_in_pretraining=task.data.is_in_pretraining,
             windows=len(rows),
             scores=scores | peers,
             on_all_windows=on_all_windows,

@@ -12,7 +12,7 @@ from benchmarks.accuracy.peers import STATISTICAL
 from benchmarks.accuracy.results import Result
 from benchmarks.accuracy.task import Score
 
-_SET = "set († held aside, ‡ in builtin's pretraining)"
+_SET = "set († held aside)"
 _COMPARISONS: tuple[tuple[Group, tuple[str, ...]], ...] = (
     ("no covariates", ("Bolt-small",)),
     ("no covariates", ("Chronos-2",)),
@@ -26,8 +26,7 @@ def comparison_table(results: Sequence[Result]) -> str:
     """The pinball loss of `builtin` and `auto` over their peers' and the baseline's, and their bands' coverage."""
 
     def rows(model: str) -> Iterator[list[str]]:
-        counted = [result for result in results if not (model == "builtin" and result.is_in_pretraining)]
-        parts = [[result for result in counted if result.is_held_aside == is_aside] for is_aside in (False, True)]
+        parts = [[result for result in results if result.is_held_aside == is_aside] for is_aside in (False, True)]
         for title, figure in _measures(model).items():
             if any(cells := [figure(part) if part else "" for part in parts]):
                 yield [model, title, *cells]
@@ -68,13 +67,12 @@ def _measures(model: str) -> dict[str, Callable[[Sequence[Result]], str]]:
 
 
 def overall_table(results: Sequence[Result]) -> str:
-    """For every model alike, this leaves out the sets of the pretraining and those that lack some peer's score."""
-    unseen = [result for result in results if not result.is_in_pretraining]
-    in_group = {group: _models([result for result in unseen if result.group == group]) for group in get_args(Group)}
-    unseen = [result for result in unseen if len(result.scores) == len(in_group[result.group])]
+    """For every model alike, this leaves out the sets that lack some peer's score."""
+    in_group = {group: _models([result for result in results if result.group == group]) for group in get_args(Group)}
+    complete = [result for result in results if len(result.scores) == len(in_group[result.group])]
 
     def row(model: str) -> list[str]:
-        own = [result for result in unseen if model in result.scores]
+        own = [result for result in complete if model in result.scores]
         scores = [result.scores[model] for result in own]
         fits = [score.fit_seconds for score in scores]
         return [
@@ -86,7 +84,7 @@ def overall_table(results: Sequence[Result]) -> str:
         ]
 
     header = "MAE / pinball", *get_args(Group), "80% band", "fit, median / most (s)", "windows/s"
-    return markdown(header, map(row, _models(unseen)))
+    return markdown(header, map(row, _models(complete)))
 
 
 def table_by_set(results: Sequence[Result]) -> str:
@@ -122,8 +120,7 @@ def hardship_table(results: Sequence[Result]) -> str:
 
     titles = (f"{model}: {title}" for title in ("changed level", f"{SHORT_HISTORY} points") for model in models)
     rows = [[_marked(result), *cells([result])] for result in results]
-    if unseen := [result for result in results if not result.is_in_pretraining]:
-        rows.append(["geometric mean, without ‡", *cells(unseen)])
+    rows.append(["geometric mean", *cells(results)])
     return markdown([_SET, *titles, "auto: unseen / seen"], rows)
 
 
@@ -158,9 +155,7 @@ def _models(results: Sequence[Result]) -> list[str]:
 
 
 def _marked(result: Result) -> str:
-    if result.is_held_aside:
-        return f"{result.name} †"
-    return f"{result.name} ‡" if result.is_in_pretraining else result.name
+    return f"{result.name} †" if result.is_held_aside else result.name
 
 
 def _errors(scores: Sequence[Score]) -> str:

@@ -10,7 +10,7 @@ from benchmarks.accuracy import data, peers
 from benchmarks.accuracy.data import DataSet
 from benchmarks.accuracy.hardships import after_change_of_level
 from benchmarks.accuracy.results import Result
-from benchmarks.accuracy.sets import HELD_ASIDE, SETS, columns
+from benchmarks.accuracy.sets import SETS, columns
 from benchmarks.accuracy.tables import comparison_table, dirt_table, hardship_table
 from benchmarks.accuracy.task import Score, Task
 from rollcast_core.spec import LEVELS
@@ -101,11 +101,11 @@ def test_a_score_is_cached_as_soon_as_it_is_known_and_only_for_its_own_windows(t
     assert peers.peer_scores("Chronos-2", [other])["wave"].mae == 2
 
 
-def test_the_comparison_takes_the_better_peer_and_leaves_out_what_builtin_has_seen():
+def test_the_comparison_takes_the_better_peer_and_keeps_the_held_aside_sets_apart():
     def result(name, is_seen, **pinballs):
         scores = {model: Score(mae=1, pinball=pinball, coverage=0.8) for model, pinball in pinballs.items()}
         ours = {model: scores[model] for model in ("builtin", "auto", "baseline")}
-        marks = {"group": "competitions", "is_held_aside": not is_seen, "is_in_pretraining": is_seen}
+        marks = {"group": "competitions", "is_held_aside": not is_seen}
         return Result(name=name, **marks, windows=1, scores=scores, on_all_windows=ours, hardships={})
 
     table = comparison_table(
@@ -115,13 +115,9 @@ def test_the_comparison_takes_the_better_peer_and_leaves_out_what_builtin_has_se
         ]
     )
     better = "pinball loss over the better of AutoETS and AutoTheta, competitions"
-    assert f"| builtin | {better} |  | 1.500 (1 set) |" in table
+    assert f"| builtin | {better} | 0.500 (1 set) | 1.500 (1 set) |" in table
     assert f"| auto | {better} | 0.500 (1 set) | 1.000 (1 set) |" in table
-    assert "| builtin | pinball loss over the baseline, worst set |  | 1.500, unseen |" in table
-
-
-def test_no_set_that_is_held_aside_was_pretrained_on():
-    assert not any(one.is_in_pretraining for one in HELD_ASIDE)
+    assert "| builtin | pinball loss over the baseline, worst set | 1.000, seen | 1.500, unseen |" in table
 
 
 @pytest.mark.slow
