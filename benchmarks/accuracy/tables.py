@@ -120,7 +120,8 @@ def hardship_table(results: Sequence[Result]) -> str:
 
     titles = (f"{model}: {title}" for title in ("changed level", f"{SHORT_HISTORY} points") for model in models)
     rows = [[_marked(result), *cells([result])] for result in results]
-    rows.append(["geometric mean", *cells(results)])
+    if results:
+        rows.append(["geometric mean", *cells(results)])
     return markdown([_SET, *titles, "auto: unseen / seen"], rows)
 
 

@@ -189,12 +189,12 @@ def test_a_point_model_gets_its_band_from_its_validation_errors():
     assert run.scores["test"].coverage == pytest.approx(0.8, abs=0.1)
 
 
-def test_a_fitted_scaler_gives_way_to_the_baseline_far_outside_its_range():
+def test_a_fitted_scaler_gives_way_to_the_built_in_model_far_outside_its_range():
     run = trained(table=table_of(daily_wave(400) + 1000 * (np.arange(400) >= 340)))
     last = run.parts.test.thinned(10**6)
-    ours, baseline = (Backtest.of(last, network).point for network in (run.predictor, None))
-    np.testing.assert_array_equal(ours[-1], baseline[-1])
-    assert (ours[0] != baseline[0]).all()
+    ours, builtin = Backtest.of(last, run.predictor).point, Backtest.of_builtin(last).point
+    np.testing.assert_allclose(ours[-1], builtin[-1], atol=1e-3)
+    assert (ours[0] != builtin[0]).all()
 
 
 def test_a_classifier_never_reads_its_label():

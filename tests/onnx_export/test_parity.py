@@ -86,7 +86,9 @@ def test_a_reduced_precision_is_still_held_to_the_series_own_deviation(mixed, pr
     assert "mean difference" in parity(mixed, lambda inputs: network(inputs) + 1e-4, network, precision).failure
 
 
-@pytest.mark.parametrize("name", ["prior.trunk.0.weight", "prior.head.1.weight", "prior.controls.weight", "widening"])
+@pytest.mark.parametrize(
+    "name", ["blender.trunk.0.weight", "blender.head.1.weight", "blender.controls.weight", "widening"]
+)
 def test_a_layer_that_is_off_by_a_thousandth_fails(auto, graph, name):
     # Either side may hold the fault, and altering PyTorch's saves a conversion.
     altered = copy.deepcopy(auto.trained.network)

@@ -200,6 +200,6 @@ def test_meters_at_several_steps_are_scored_as_they_are_served(train, saved, cap
     scored = json.loads(capsys.readouterr().out)["model"]["by_series"]["60min"]["model"]
     served, errors = open_bundle(bundle).forecaster, []
     for end in range(hourly["time"].searchsorted(first + HOUR) + 1, len(hourly) - 23):
-        [(_, one)] = served.forecast([Series(hourly[:end][-500:])])
+        [(_, one)] = served.forecast([Series(hourly[:end])])
         errors.append(np.abs(one.bands[0, 0, 1] - hourly["value"][end : end + 24]))
     assert scored == pytest.approx(np.mean(errors), rel=1e-5)

@@ -33,8 +33,11 @@ def check_trains(file, options, folder, caplog):
     caplog.clear()
     settings = config_file(folder, "auto", fit={"max_steps": 2, "validations": 1})
     assert rollcast("train", file, *options, "--config", settings, "--out", folder / "run") == 0, file
-    is_baseline = Checkpoint.load(folder / "run").trained is None
-    assert is_baseline == ("takes 100 training windows" in caplog.text) == (file.name in TOO_SHORT_FOR_A_NETWORK), file
+    is_too_short = "takes 100 training windows" in caplog.text
+    assert is_too_short == (file.name in TOO_SHORT_FOR_A_NETWORK), file
+    # Two steps of training may well lose to the built-in model.
+    has_lost = "so this run is that model" in (folder / "run/report.html").read_text("utf-8")
+    assert (Checkpoint.load(folder / "run").trained is None) == (is_too_short or has_lost), file
     test = json.loads((folder / "run/metrics.json").read_text())["test"]
     assert test.get("mae", test.get("accuracy")) >= 0, file
 

@@ -160,7 +160,7 @@ def test_a_value_in_1970_changes_no_forecast(model, name):
     assert values_of(model, [{"series_id": name, "timestamp": 0, "value": 1e6}]) == pytest.approx(before)
 
 
-@pytest.mark.parametrize("silent_days", [10, 30])
+@pytest.mark.parametrize("silent_days", [20, 30])  # over a third of the context, which is eight weeks
 def test_a_silence_is_not_bridged_by_a_straight_line(model, name, silent_days):
     resumed = START + (300 + 24 * silent_days) * HOUR
     reply = forecast_of(
