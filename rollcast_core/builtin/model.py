@@ -10,7 +10,6 @@ from typing import TypeAlias
 import numpy as np
 
 from rollcast_core.arrays import Floats32
-from rollcast_core.builtin.context import MIN_READINGS, context_for
 from rollcast_core.builtin.layout import Layout, Seasons, make_layout
 from rollcast_core.builtin.periods import find_periods
 from rollcast_core.bundle.folders import checksum
@@ -20,8 +19,6 @@ from rollcast_core.preprocess.windows import Inputs
 from rollcast_core.spec import LEVELS, ModelSpec
 from rollcast_core.time.clock import DAY, WEEK
 from rollcast_core.time.steps import Step
-
-__all__ = ["MIN_READINGS", "BuiltinModel", "context_for", "open_builtin"]
 
 GRAPH_FILE = Path(__file__).with_name("builtin.onnx")
 INPUT_NAMES = ("history", "coverage", *Layout._fields)

@@ -39,3 +39,15 @@ class Forecaster(Protocol):
 def renumbered(groups: Iterable[ForecastGroup], rows: Sequence[int]) -> list[ForecastGroup]:
     """Turns the groups of some `rows` of a batch into groups of the whole batch."""
     return [ForecastGroup([rows[at] for at in some], result) for some, result in groups]
+
+
+def split_off_needing_history(groups: Iterable[ForecastGroup]) -> tuple[list[ForecastGroup], list[int]]:
+    """Returns the groups that are settled, and the rows that must be forecast again with their histories."""
+    settled: list[ForecastGroup] = []
+    rows: list[int] = []
+    for group in groups:
+        if isinstance(group.result, HistoryNeededError):
+            rows += group.rows
+        else:
+            settled.append(group)
+    return settled, rows

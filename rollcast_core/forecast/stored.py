@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from rollcast_core.forecast.builtin import builtin_specs
 from rollcast_core.forecast.features import features_of
-from rollcast_core.forecast.groups import Forecaster, ForecastGroup, HistoryNeededError, renumbered
+from rollcast_core.forecast.groups import Forecaster, ForecastGroup, renumbered, split_off_needing_history
 from rollcast_core.forecast.pipeline import slower_spec
 from rollcast_core.history.folding import fold
 from rollcast_core.history.recall import needs_history
@@ -14,12 +14,7 @@ from rollcast_core.table import VALUE, Series
 
 def forecast_as_stored(forecaster: Forecaster, batch: Sequence[Series], capacity: int) -> list[ForecastGroup]:
     """Forecasts whole series as a service would. Only those get a history whose forecast turns out to read one."""
-    groups, unfolded = list[ForecastGroup](), list[int]()
-    for group in forecaster.forecast([_buffers(series, capacity) for series in batch]):
-        if isinstance(group.result, HistoryNeededError):
-            unfolded += group.rows
-        else:
-            groups.append(group)
+    groups, unfolded = split_off_needing_history(forecaster.forecast([_buffers(series, capacity) for series in batch]))
     if not unfolded:
         return groups
     folded = [_with_histories(batch[row], _buffers(batch[row], capacity), forecaster.spec) for row in unfolded]

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rollcast_core.forecast.features import MOST_FEATURES, choose_features, newest_reading
-from rollcast_core.forecast.groups import ForecastGroup, HistoryNeededError, renumbered
+from rollcast_core.forecast.groups import ForecastGroup, renumbered, split_off_needing_history
 from rollcast_core.forecast.results import Forecasts
 from rollcast_core.forecast.table import BAND
 from rollcast_core.table import POINT, VALUE, Series
@@ -80,15 +80,11 @@ class Runner:
         self, stored: SeriesBatch, model: ServedModel, horizon: str | None
     ) -> list[ForecastGroup]:
         """Histories that did not come with the batch are fetched only where a buffer turns out to be too short."""
-        batch, groups, rows = _to_series(stored, model), list[ForecastGroup](), list[int]()
+        batch = _to_series(stored, model)
         if model.is_builtin and any(stored.catalogs):
             with self._metrics.stage("store").time():
                 await self._add_features({key: one for key, one in zip(stored.ids, batch, strict=True) if one.features})
-        for group in await self._forecast(batch, model, horizon):
-            if isinstance(group.result, HistoryNeededError):
-                rows += group.rows
-            else:
-                groups.append(group)
+        groups, rows = split_off_needing_history(await self._forecast(batch, model, horizon))
         if not rows:
             return groups
         with self._metrics.stage("store").time():
