@@ -6,6 +6,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from rollcast_core.arrays import Floats, Floats32
+from rollcast_core.forecast.bands import adapt_bands
 from rollcast_core.forecast.baseline import Baseline
 from rollcast_core.preprocess.frames import Frames
 from rollcast_core.preprocess.windows import Inputs, Predictor, Windows
@@ -62,6 +63,7 @@ def predict_windows(
     fallbacks = {row: why for row, why in _fallback_reasons(windows, output, spec).items() if row not in skipped}
     if fallbacks:
         output[list(fallbacks)] = 0
+    adapt_bands(output, frames, windows, spec, network, [row for row in wanted if row not in fallbacks])
     quantiles = windows.restore(output)
     if "state" in windows.kinds and (states := [r for r in wanted if windows.kinds[r * len(spec.targets)] == "state"]):
         fallbacks = _missed_bursts(frames, windows, quantiles, spec, states) | fallbacks

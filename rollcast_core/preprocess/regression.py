@@ -66,6 +66,11 @@ class Effects(NamedTuple):
         factor, offset = self._line(steps)
         return (target - offset) / factor
 
+    def sizes(self, level: Floats) -> Floats:
+        """[rows, steps]: what the effect adds to a rest that lies at this [rows] level."""
+        factor, offset = self._line(slice(None))
+        return level[:, None] * (factor - 1) + offset
+
     def _line(self, steps: slice) -> tuple[Floats, Floats]:
         """The factor and the offset that turn the rest into the target."""
         effect, is_log = self.effect[:, steps], self.log_offset > 0

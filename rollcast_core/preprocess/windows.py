@@ -18,6 +18,8 @@ from rollcast_core.spec import LEVELS, ModelSpec
 from rollcast_core.time.calendar_features import calendar_features, wall_times
 
 _LEVEL_STEPS = 24
+_LARGEST_EFFECT = 30.0
+"""In times the scale of the rest. Sums of effects must fit into half precision."""
 
 
 class Inputs(NamedTuple):
@@ -30,7 +32,7 @@ class Inputs(NamedTuple):
     calendar: Floats32
     """[B, horizon, 12], or [B, context + horizon, 12] with `past_calendar`."""
     covariates: Floats32
-    """[B, channels, context + horizon]"""
+    """[B, channels, context + horizon]. Under a regression, a channel for each target follows with its effects."""
 
     def take(self, rows: list[int] | Ints | slice) -> "Inputs":
         return Inputs(*(array[rows] for array in self))
@@ -90,12 +92,28 @@ class Windows:
         self.level, self.scale = normalise(cells, spec)
 
         leads = np.arange(1 - spec.context if spec.past_calendar else 1, spec.horizon + 1)
+        covariates = covariate_channels(frames, spec, shift)
+        if spec.regression:
+            covariates = np.concatenate([covariates, self._scaled_effects(shift)], axis=1)
         self.inputs = Inputs(
             history=cells.astype(np.float32).reshape(frames.targets.shape),
             coverage=(self.steps / spec.context).astype(np.float32),
             calendar=calendar_features(wall_times(spec.step, spec.zone, frames.origins, leads), spec.step),
-            covariates=covariate_channels(frames, spec, shift),
+            covariates=covariates,
         )
+
+    def _scaled_effects(self, shift: ClockShift | None) -> Floats32:
+        """[B, targets, context + horizon], measured from their recent mean."""
+        context = self._spec.context
+        scaled = np.zeros((len(self.scale), context + self._spec.horizon))
+        if effects := self._effects:
+            sizes, scale = effects.sizes(self.level[effects.rows]), self.scale[effects.rows, None]
+            sizes -= sizes[:, :context][:, -_LEVEL_STEPS:].mean(axis=1, keepdims=True)
+            scaled[effects.rows] = sizes / np.where(scale > 0, scale, np.inf)
+        scaled = scaled.reshape(*self._shape, scaled.shape[1])
+        if shift:  # the history's effects were fitted on the wall clock
+            shift.future_to_wall(scaled[..., context:])
+        return scaled.clip(-_LARGEST_EFFECT, _LARGEST_EFFECT).astype(np.float32)
 
     def scaled_future(self, future: Floats) -> Floats32:
         """Scales [B, targets, leads] actuals into what the network should have said.

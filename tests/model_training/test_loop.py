@@ -11,7 +11,7 @@ import torch
 from rollcast_core.file_options import FileOptions
 from rollcast_core.spec import LEVELS
 from rollcast_training.config import FitConfig, TrainConfig
-from rollcast_training.data.batches import Batch
+from rollcast_training.data.batches import Targets
 from rollcast_training.fit.history import History, ResumePoint, Validation
 from rollcast_training.fit.loop import fit, learning_rate
 from rollcast_training.fit.losses import loss
@@ -27,7 +27,7 @@ def same_weights(one, other):
 
 def batch_of(future, weights=None):
     future = torch.tensor(future, dtype=torch.float32).view(1, 1, -1)
-    return Batch((), future, torch.ones_like(future) if weights is None else torch.tensor(weights).view(1, 1, -1))
+    return Targets(future, torch.ones_like(future) if weights is None else torch.tensor(weights).view(1, 1, -1))
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,6 @@
 """Windows as tensors."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -26,14 +26,20 @@ class InputTensors(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Batch:
-    """A network's inputs for some windows, with the targets and their weights in the loss."""
+class Targets:
+    """What followed some windows, and how much each value weighs in the loss."""
 
-    inputs: InputTensors
     future: Tensor
     """[B, targets, leads], scaled; zero where unknown. For a classifier, [B, 1, 1] class numbers."""
     weights: Tensor
     """[B, targets, leads]: zero where unknown, and otherwise what makes errors count in the series' own units."""
+
+
+@dataclass(frozen=True)
+class Batch(Targets):
+    """A network's inputs for some windows, with their targets."""
+
+    inputs: InputTensors
 
     @classmethod
     def of(cls, windows: Windows, future: Floats, deviations: Floats, device: torch.device) -> Self:
@@ -44,7 +50,7 @@ class Batch:
             scaled, size = future.astype(np.float32), deviations
         weights = (size[..., None] * ~np.isnan(scaled)).astype(np.float32)
         *inputs, future_tensor, weight_tensor = to_tensors((*windows.inputs, np.nan_to_num(scaled), weights), device)
-        return cls(InputTensors(*inputs), future_tensor, weight_tensor)
+        return cls(future_tensor, weight_tensor, InputTensors(*inputs))
 
 
 class BatchMaker:
@@ -70,20 +76,24 @@ class BatchMaker:
 
 
 class BatchPool:
-    """Windows that are prepared once and drawn many times, where preparing one costs more than learning from it."""
+    """Windows that are described once and drawn many times, where describing one costs more than learning from it."""
 
-    def __init__(self, maker: BatchMaker, rows: Ints, augment: Callable[[Frames, Floats], None]) -> None:
-        batches = [maker.batch(rows[first : first + 256], augment) for first in range(0, len(rows), 256)]
-        self._columns = [
-            torch.cat(column)
-            for column in zip(*((*one.inputs, one.future, one.weights) for one in batches), strict=True)
+    def __init__(self, batches: Iterable[Batch], describe: Callable[[InputTensors], tuple[Tensor, ...]]) -> None:
+        parts = [
+            (one.future, one.weights, *(_by_window(tensor, one) for tensor in describe(one.inputs))) for one in batches
         ]
+        self._columns = [torch.cat(column) for column in zip(*parts, strict=True)]
 
-    def draw(self, size: int, rng: np.random.Generator) -> Batch:
-        """Returns a random batch."""
+    def draw(self, size: int, rng: np.random.Generator) -> tuple[list[Tensor], Targets]:
+        """Returns the description of some random windows, and their targets."""
         rows = torch.from_numpy(rng.integers(len(self._columns[0]), size=size))
-        *inputs, future, weights = (column[rows] for column in self._columns)
-        return Batch(InputTensors(*inputs), future, weights)
+        future, weights, *description = (column[rows] for column in self._columns)
+        return [tensor.flatten(0, 1).movedim(0, -1).contiguous() for tensor in description], Targets(future, weights)
+
+
+def _by_window(rows_last: Tensor, batch: Batch) -> Tensor:
+    """[B, targets, ...], in which a window's numbers lie together."""
+    return rows_last.movedim(-1, 0).reshape(*batch.future.shape[:2], *rows_last.shape[:-1])
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from rollcast_training.evaluation.backtest import Backtest
 from rollcast_training.evaluation.scores import PointErrors, Scores, point_errors, score
 
 _YEAR = 364 * DAY
+_SMALLEST_GAIN = 0.01
 
 
 class NaiveErrors(PointErrors):
@@ -32,10 +33,20 @@ class References(NamedTuple):
     builtin: Scores
     best_naive: NaiveErrors
 
+    def gain(self, model: Scores) -> float | None:
+        """Returns the share by which a model's pinball loss on the same windows is below the built-in model's.
+
+        It is 0 where the model is worse or as good as level, and None where there was nothing to score.
+        """
+        own, builtin = model.pinball, self.builtin.pinball
+        if own is None or builtin is None:
+            return None
+        return 1 - own / builtin if own < (1 - _SMALLEST_GAIN) * builtin else 0.0
+
     def verdict(self, model: Scores) -> str | None:
         """Returns a sentence if the model, scored on the same windows, does not beat the built-in one."""
         own, builtin = model.pinball, self.builtin.pinball
-        if own is None or builtin is None or own < builtin:
+        if self.gain(model) != 0:
             return None
         return (
             "This model does not beat the built-in one, which needs no training: "

@@ -26,8 +26,6 @@ from rollcast_training.networks.base import Network
 
 log = logging.getLogger(__name__)
 
-_AVERAGED_SHARE = 0.05
-"""How much of a run the moving average of the weights spans."""
 _MAX_SKIPPED = 10
 _DIVERGED = 100
 """Times the first validation loss."""
@@ -64,14 +62,15 @@ def fit(
     return loop.history
 
 
-def fit_without_validation(network: Network, train: Part, config: TrainConfig) -> None:
-    """Trains in place for the whole schedule, and leaves the network with the moving average of its weights."""
-    steps, rng = config.fit.max_steps, np.random.default_rng(config.seed)
+def fit_without_validation(network: Network, train: Part, config: TrainConfig, until: Validation) -> None:
+    """Trains in place as far as another run had come at a validation, and keeps the moving average of the weights."""
+    steps, one_step, rng = until.step, until.done / until.step, np.random.default_rng(config.seed)
     torch.manual_seed(config.seed)
     trainer = Trainer(network, train, config.fit)
     with _threads_for(network), progress_bar("refitting", "{elapsed}<{remaining}", 0, steps) as bar:
         for step in range(steps):
-            trainer.train_step(learning_rate(config, step / steps, 1 / steps), min(1 / steps / _AVERAGED_SHARE, 1), rng)
+            done = step * one_step
+            trainer.train_step(learning_rate(config, done, one_step), _average_share(network, one_step), rng, done)
             bar.update()
     network.eval().load_state_dict(trainer.average.state_dict())
 
@@ -107,6 +106,10 @@ def progress_bar(name: str, measure: str, done: float, total: float, *, quiet: b
     return tqdm(total=total, initial=done, bar_format=layout, mininterval=interval, miniters=0, disable=quiet)
 
 
+def _average_share(network: Network, one_step: float) -> float:
+    return min(one_step / network.averaged_share, 1)
+
+
 @contextmanager
 def _threads_for(network: Network) -> Iterator[None]:
     usual = torch.get_num_threads()
@@ -122,6 +125,7 @@ class _Loop:
         self._config, self._started, self.done = config, monotonic(), 0.0
         fit = config.fit
         self._steps = min(fit.max_steps, math.ceil(fit.max_epochs * len(train) / fit.batch_size))
+        self._seconds = fit.time_budget_seconds / (2 if fit.refit else 1)  # a refit takes as long again
         self.trainer = Trainer(network, train, fit)
         device = next(network.parameters()).device
         self.validation = BatchMaker(validation.thinned(fit.validation_windows), device).all(256)
@@ -149,9 +153,9 @@ class _Loop:
         while True:
             one_step = max(self.done / max(step, 1), 1 / self._steps)
             rate = learning_rate(self._config, self.done, one_step)
-            losses.append(self.trainer.train_step(rate, min(one_step / _AVERAGED_SHARE, 1), rng))
+            losses.append(self.trainer.train_step(rate, _average_share(self.trainer.network, one_step), rng, self.done))
             step, skipped = step + 1, skipped + 1 if math.isnan(losses[-1]) else 0
-            spent = (monotonic() - self._started) / fit.time_budget_seconds
+            spent = (monotonic() - self._started) / self._seconds
             self.done = min(max(step / self._steps, spent if fit.pace == "clock" else 0), 1)
             bar.update(self.done - bar.n)
             if self.done >= until or spent >= 1 or skipped >= _MAX_SKIPPED:

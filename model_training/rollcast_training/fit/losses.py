@@ -5,12 +5,12 @@ from torch.nn import functional
 
 from rollcast_core.spec import LEVELS, MEDIAN
 from rollcast_training.config import FitConfig
-from rollcast_training.data.batches import Batch
+from rollcast_training.data.batches import Targets
 
 _KEY_STEPS = (1, 6, 12, 24)
 
 
-def loss(output: Tensor, batch: Batch, config: FitConfig) -> Tensor:
+def loss(output: Tensor, batch: Targets, config: FitConfig) -> Tensor:
     """Returns the batch's loss, by the function that `config.loss` names."""
     match config.loss:
         case "pinball":
@@ -28,7 +28,7 @@ def loss(output: Tensor, batch: Batch, config: FitConfig) -> Tensor:
             return functional.nll_loss(output.clamp(min=1e-30).log(), batch.future.flatten().long())
 
 
-def pinball(quantiles: Tensor, batch: Batch) -> Tensor:
+def pinball(quantiles: Tensor, batch: Targets) -> Tensor:
     """Returns the weighted quantile loss, averaged over all levels."""
     levels = quantiles.new_tensor(LEVELS)[:, None]
     errors = batch.future[:, :, None] - quantiles
@@ -43,5 +43,5 @@ def three_scale(errors: Tensor) -> Tensor:
     return errors.square().mean() + 0.3 * key_steps.square().mean() + 0.2 * smoothed.square().mean()
 
 
-def _errors(quantiles: Tensor, batch: Batch) -> Tensor:
+def _errors(quantiles: Tensor, batch: Targets) -> Tensor:
     return (quantiles[:, :, MEDIAN] - batch.future) * batch.weights

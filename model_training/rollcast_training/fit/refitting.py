@@ -1,7 +1,5 @@
-"""Lets a network that has been scored learn from the data that was kept from it, which is the newest."""
+"""Trains a network once more when it has been scored, now with the data that was kept from it, which is the newest."""
 
-import copy
-import math
 from dataclasses import replace
 
 import numpy as np
@@ -10,26 +8,22 @@ from rollcast_training.checkpoint import TrainedNetwork
 from rollcast_training.config import TrainConfig
 from rollcast_training.data.splits import Part, Parts, period
 from rollcast_training.fit.history import History
-from rollcast_training.fit.loop import find_device, fit_without_validation
+from rollcast_training.fit.loop import fit_without_validation
 from rollcast_training.networks.base import Network
 
-_SHARE_OF_STEPS = 0.4
-_SHARE_OF_RATE = 0.5
 
+def refit(untrained: Network, scored: Network, parts: Parts, config: TrainConfig, history: History) -> TrainedNetwork:
+    """Trains `untrained`, a copy of the scored network from before its training, on the windows of all three parts.
 
-def refit(scored: Network, parts: Parts, config: TrainConfig, history: History) -> TrainedNetwork:
-    """Returns a copy that has gone on training, half on the newer windows and half on those it knew.
-
-    Nothing is left to validate on, so the number of steps follows from where validation found the best weights, and
-    the band keeps the width that it was given there.
+    Nothing is left to validate on, so training stops where validation found the best weights, and the band keeps the
+    width that it was given there.
     """
     panel, end = parts.train.panel, parts.test.end
     newer = period(panel, parts.train.end, end).for_the_network()
-    both = Part(panel, np.sort(np.concatenate([parts.train.drawn(len(newer)).origins, newer.origins])), end)
-    schedule = {
-        "max_steps": math.ceil(_SHARE_OF_STEPS * history.best.step),
-        "learning_rate": _SHARE_OF_RATE * config.fit.learning_rate,
-    }
-    network = copy.deepcopy(scored).to(find_device(config))
-    fit_without_validation(network, both, config.with_overrides({"fit": schedule}))
-    return replace(TrainedNetwork.of(network, parts.train, parts.validation), seen_until=end)
+    newer_origins = newer.origins[panel.positions[newer.origins] % config.split.stride == 0]
+    everything = Part(panel, np.union1d(parts.train.origins, newer_origins), end)
+    fit_without_validation(untrained, everything, config, history.best)
+    trained = TrainedNetwork.of(untrained, parts.train, parts.validation)
+    for calibrated, own in zip(scored.buffers(), untrained.buffers(), strict=True):
+        own.copy_(calibrated)
+    return replace(trained, seen_until=end)

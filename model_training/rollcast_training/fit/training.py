@@ -1,5 +1,6 @@
 """A training run, from a table to a checkpoint and its scores."""
 
+import copy
 import logging
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -31,8 +32,8 @@ log = logging.getLogger(__name__)
 MIN_TRAIN_WINDOWS = 100
 _START_WINDOWS = 16_384
 _COMPARED_WINDOWS = 1024
-_LEVEL_WITH, _ROUNDING = 1.01, 1e-4
-"""A loss within so much of the built-in model's is the same loss, as far as a sample of windows can tell."""
+_ROUNDING = 1e-4
+"""Of a loss in standard deviations. The built-in model runs as a graph, and the network in PyTorch."""
 _DRIFT = 2.0
 _NEAR_TIE = 0.01
 """A share of wrong labels."""
@@ -114,12 +115,13 @@ def train(table: SeriesTable, options: FileOptions, config: TrainConfig, scratch
 
     if config.task == "classify" and config.fit.covariate_drift is None:
         return _train_with_drift_unless_it_hurts(parts, options, config, scratch)
-    run = _train(parts, options, config, scratch)
-    assert run.scored_network
-    if run.scored_network.extends_builtin and _loses_to_builtin(run):
+    network = new_network(parts, config)
+    untrained = copy.deepcopy(network)
+    run = _train(network, parts, options, config, scratch)
+    if network.extends_builtin and _loses_to_builtin(run):
         return _builtin_run(table, parts, options, config, run.history)
     if config.fit.refit and run.history.best.step and run.history.ending != "diverged":
-        trained = refit(run.scored_network, parts, config, run.history)
+        trained = refit(untrained, network, parts, config, run.history)
         return replace(run, checkpoint=replace(run.checkpoint, trained=trained))
     return run
 
@@ -139,7 +141,7 @@ def _loses_to_builtin(run: TrainingResult) -> bool:
         return False
     part = run.parts.validation.thinned(_COMPARED_WINDOWS)
     own, builtin = (backtest.loss() for backtest in (Backtest.of(part, run.predictor), Backtest.of_builtin(part)))
-    return own > builtin * _LEVEL_WITH + _ROUNDING
+    return own > builtin + _ROUNDING
 
 
 def _train_with_drift_unless_it_hurts(
@@ -149,7 +151,8 @@ def _train_with_drift_unless_it_hurts(
 
     def attempt(drift: float) -> tuple[TrainingResult, float]:
         changes = {"covariate_drift": drift, "time_budget_seconds": config.fit.time_budget_seconds / 2}
-        run = _train(parts, options, config.with_overrides({"fit": changes}), scratch)
+        own = config.with_overrides({"fit": changes})
+        run = _train(new_network(parts, own), parts, options, own, scratch)
         validation = Backtest.of(parts.validation.thinned(config.fit.validation_windows), run.predictor)
         return run, float((validation.point != validation.actual).mean())
 
@@ -160,8 +163,9 @@ def _train_with_drift_unless_it_hurts(
     return with_drift if error_with <= error_without + _NEAR_TIE else without
 
 
-def _train(parts: Parts, options: FileOptions, config: TrainConfig, scratch: Path | None) -> TrainingResult:
-    network = new_network(parts, config)
+def _train(
+    network: Network, parts: Parts, options: FileOptions, config: TrainConfig, scratch: Path | None
+) -> TrainingResult:
     history = fit(
         network, parts.train, parts.validation, config, resume_point_for(scratch, parts, config) if scratch else None
     )

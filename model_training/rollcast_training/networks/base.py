@@ -1,7 +1,7 @@
 """The interface between a network and the code that trains and exports it."""
 
 from collections.abc import Mapping
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 from torch import Tensor, nn
@@ -10,7 +10,17 @@ from rollcast_core.arrays import Floats
 from rollcast_core.preprocess.frames import Frames
 from rollcast_core.spec import ModelSpec
 from rollcast_training.config import TrainConfig
-from rollcast_training.data.batches import Batch
+from rollcast_training.data.batches import Batch, InputTensors
+
+
+class ParameterGroup(NamedTuple):
+    """Modules that learn alike."""
+
+    modules: list[nn.Module]
+    rate: float = 1.0
+    """Times the scheduled learning rate."""
+    pull: float = 0.0
+    """Like a weight decay, but towards the weights that training began with. It fades, and is weaker on more data."""
 
 
 class Network(nn.Module):
@@ -31,6 +41,9 @@ class Network(nn.Module):
     extends_builtin: ClassVar[bool] = False
     """Whether it starts as the built-in model. It then reads windows as that does, and must beat it to be kept."""
 
+    averaged_share: ClassVar[float] = 0.05
+    """How much of a training run the moving average of the weights spans."""
+
     def __init__(self, spec: ModelSpec, config: TrainConfig) -> None:
         super().__init__()
         self.spec = spec
@@ -47,11 +60,26 @@ class Network(nn.Module):
         """
         raise NotImplementedError
 
+    def describe(self, inputs: InputTensors) -> tuple[Tensor, ...]:
+        """The first half of `forward`, which training cannot change, for a network that `extends_builtin`.
+
+        Training computes it once for each window. The last axis of every tensor is the batch times the targets.
+        """
+        raise NotImplementedError
+
+    def from_description(self, *description: Tensor) -> Tensor:
+        """The second half of `forward`."""
+        raise NotImplementedError
+
     def augment(self, frames: Frames, future: Floats, rng: np.random.Generator) -> None:
         """Alters a training batch in place, in the user's units, before it is scaled."""
 
     def start_from(self, train: list[Batch], validation: list[Batch]) -> None:
         """Sets whatever has a closed form, before the first gradient step."""
+
+    def parameter_groups(self) -> list[ParameterGroup]:
+        """Returns every module that has weights, in one group each."""
+        return [ParameterGroup([self])]
 
     def calibrate(self, validation: list[Batch]) -> None:
         """Sets the width of the intervals, after the last gradient step."""

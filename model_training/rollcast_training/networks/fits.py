@@ -7,16 +7,23 @@ from rollcast_core.spec import LEVELS, MEDIAN
 from rollcast_training.data.batches import Batch
 
 _RIDGE_PENALTIES = (1e-3, 1e-2, 0.1, 0.3, 1.0, 3.0, 10.0)
+_WINDOWS_PER_INPUT, _FEWEST_INPUTS = 24, 8
 _TRUSTS = (0.0, 0.15, 0.3, 0.5, 0.7)
-_WIDENING_RANGE = (0.95, 3.0)
-"""Hardly ever narrower: validation also chose the weights, so it flatters them."""
+_DOUBT = 0.3
+"""Times a trust squared, the share of the error that it must save. One stretch of validation easily misleads."""
+_WIDENING_RANGE = (1.0, 3.0)
+"""Never narrower: validation also chose the weights, so it flatters them."""
 _HALF_TRUSTED_WINDOWS = 100
 """With this many validation windows, the band moves half way to the width that they ask for."""
 
 
 def fit_ridge(train: list[Batch], validation: list[Batch], steps: int) -> Tensor:
-    """[steps, leads]: a regression on the newest steps, at the penalty that validates best."""
+    """[steps, leads]: a regression on the newest steps, at the penalty that validates best.
+
+    It reads only so many of them as the data can bear, and is zero for the others.
+    """
     history, future, weights = _rows(train, steps)
+    history[:, : -max(len(future) // _WINDOWS_PER_INPUT, _FEWEST_INPUTS)] = 0
     # Windows with a wild future would dominate a squared loss.
     weights = weights.amin(1, keepdim=True) / future.abs().mean(1, keepdim=True).clamp(min=0.5)
     weighted = (history * weights / weights.sum().clamp(min=1e-9)).T
@@ -30,11 +37,11 @@ def fit_ridge(train: list[Batch], validation: list[Batch], steps: int) -> Tensor
 
 
 def fit_trust(quantiles: Tensor, ridge: Tensor, validation: list[Batch]) -> float:
-    """How far to move from these forecasts to the ridge's. Squared error also counts, as it favours a blend."""
+    """How far to move from these forecasts to the ridge's."""
     history, future, weights = _rows(validation, len(ridge))
     median = quantiles.flatten(0, 1)[:, MEDIAN]
     errors = torch.stack([(median.lerp(history @ ridge, trust) - future) * weights for trust in _TRUSTS]).flatten(1)
-    return _TRUSTS[int((errors.abs().mean(1) * errors.square().mean(1).sqrt()).argmin())]
+    return _TRUSTS[int((errors.abs().mean(1) * (1 + _DOUBT * errors.new_tensor(_TRUSTS) ** 2)).argmin())]
 
 
 def fit_widening(quantiles: Tensor, validation: list[Batch]) -> Tensor:

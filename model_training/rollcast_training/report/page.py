@@ -24,9 +24,6 @@ class RunSource(Record):
     """Repeats the run."""
 
 
-_SMALLEST_GAIN = 0.01
-
-
 @dataclass(frozen=True)
 class Section:
     """One part of the report, about a target or about the training."""
@@ -93,15 +90,14 @@ def verdict(run: TrainingResult) -> str | None:
         return "The data is too short for a network, so this run is the built-in model."
     if not (comparison := run.comparison):
         return None
-    own, builtin = comparison.model.pinball, comparison.references.builtin.pinball
-    if own is None or builtin is None:
+    if (gain := comparison.references.gain(comparison.model)) is None:
         return None
-    if own > (1 - _SMALLEST_GAIN) * builtin or not builtin:
+    if not gain:
+        own, builtin = comparison.model.pinball, comparison.references.builtin.pinball
         return (
             f"Training did not pay: in the {comparison.part} part the pinball loss is {tables.cell_text(own)}, "
             f"and that of the built-in model, which needs no training, is {tables.cell_text(builtin)}."
         )
-    gain = 1 - own / builtin
     return f"Training paid: in the {comparison.part} part the pinball loss is {gain:.0%} below the built-in model's."
 
 
@@ -122,5 +118,5 @@ def _training_summary(run: TrainingResult) -> str:
     return (
         f"{last.step:,} steps on {len(run.parts.train):,} windows in {last.seconds:,.0f} s ({run.history.ending}). "
         f"The weights of step {run.history.best.step:,} validated best, and were kept."
-        + (" The model that is saved then went on to learn from all three parts." if run.was_refitted else "")
+        + (" The model that is saved was then trained again, on all three parts." if run.was_refitted else "")
     )

@@ -3,7 +3,7 @@
 Errors are stated in the window's own *unit*, the error of its best track, so that they read alike for any series.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
@@ -48,6 +48,16 @@ class WindowFeatures(NamedTuple):
     floor: Tensor
     unit: Tensor
     """Both [1, B]."""
+
+    def rows_last(self) -> list[Tensor]:
+        """The fields that differ from window to window, each with the batch as its last axis."""
+        window, steps, _, *others = self
+        return [window.T, steps, *others]
+
+    @classmethod
+    def from_rows_last(cls, fields: list[Tensor], curves: Tensor) -> Self:
+        window, steps, *others = fields
+        return cls(window.T, steps, curves, *others)
 
     def against_usual(self, forecast: Tensor) -> Tensor:
         """[leads, B]: how far a forecast lies from the main season's usual profile, between -1 and 1."""
