@@ -21,12 +21,14 @@ from onnxruntime import quantization
 from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 from onnxruntime.transformers.float16 import convert_float_to_float16
 from onnxruntime.transformers.onnx_model import OnnxModel
+from onnxscript.optimizer import optimize
 
 from rollcast_core.arrays import Floats32
 from rollcast_core.preprocess.windows import Inputs
 from rollcast_training.data.batches import to_tensors
 from rollcast_training.networks.base import Network
 
+_OPSET = 20
 _SCOPES = "pkg.torch.onnx.name_scopes"
 
 Feeds: TypeAlias = Mapping[str, np.ndarray]
@@ -35,18 +37,9 @@ Feeds: TypeAlias = Mapping[str, np.ndarray]
 
 def to_fp32(network: Network, example: Inputs) -> onnx.ModelProto:
     """Exports the network. `example` needs two rows or more: with one, the exporter fixes the batch size."""
-    batch = torch.export.Dim("batch")
+    convert = _traced if network.exports_by_tracing else _captured
     with quietly():
-        program = torch.onnx.export(
-            network.eval(),
-            to_tensors(example, torch.device("cpu")),
-            input_names=Inputs._fields,
-            output_names=["output"],
-            dynamic_shapes=tuple({0: batch} for _ in example),
-            verbose=False,
-        )
-    assert program is not None
-    model: onnx.ModelProto = program.model_proto
+        model = convert(network.eval(), to_tensors(example, torch.device("cpu")))
     # The exporter reads the batch size off any input, which would keep an unused one in the graph.
     for node in model.graph.node:
         is_batch_size = node.op_type == "Shape" and any(one.name == "end" and one.i == 1 for one in node.attribute)
@@ -56,6 +49,37 @@ def to_fp32(network: Network, example: Inputs) -> onnx.ModelProto:
     for unused in [node for node in model.graph.input if node.name not in used]:
         model.graph.input.remove(unused)
     return model
+
+
+def _captured(network: Network, example: tuple[torch.Tensor, ...]) -> onnx.ModelProto:
+    batch = torch.export.Dim("batch")
+    program = torch.onnx.export(
+        network,
+        example,
+        input_names=Inputs._fields,
+        output_names=["output"],
+        dynamic_shapes=tuple({0: batch} for _ in example),
+        verbose=False,
+    )
+    assert program is not None
+    model: onnx.ModelProto = program.model_proto
+    return model
+
+
+def _traced(network: Network, example: tuple[torch.Tensor, ...]) -> onnx.ModelProto:
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "traced.onnx"
+        torch.onnx.export(
+            network,
+            example,
+            path,
+            input_names=list(Inputs._fields),
+            output_names=["output"],
+            dynamic_axes={name: {0: "batch"} for name in (*Inputs._fields, "output")},
+            dynamo=False,
+            opset_version=_OPSET,
+        )
+        return optimize(onnx.load(path))
 
 
 def to_fp16(fp32: onnx.ModelProto) -> onnx.ModelProto:
@@ -136,9 +160,8 @@ class _Calibration(quantization.CalibrationDataReader):  # type: ignore[misc]
 
 def _lies_in(node: onnx.NodeProto, modules: tuple[str, ...]) -> bool:
     scopes = next((entry.value for entry in node.metadata_props if entry.key == _SCOPES), "['']")
-    return any(
-        scope == module or scope.startswith(f"{module}.") for scope in ast.literal_eval(scopes) for module in modules
-    )
+    names = [*ast.literal_eval(scopes), node.input[1]]  # a traced graph has no scopes, but keeps its weights' names
+    return any(name == module or name.startswith(f"{module}.") for name in names for module in modules)
 
 
 @contextmanager

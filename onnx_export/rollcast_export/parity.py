@@ -12,14 +12,15 @@ from onnx.reference.op_run import OpRun
 from rollcast_core.arrays import Floats, Floats32
 from rollcast_core.bundle.manifest import MEAN_LIMITS, Parity, Precision
 from rollcast_core.errors import RollcastError
-from rollcast_core.forecast.prediction import NOT_FINITE, predict
+from rollcast_core.forecast.prediction import NOT_FINITE, predict, predict_windows
 from rollcast_core.preprocess.frames import Frames
 from rollcast_core.preprocess.windows import Inputs, Predictor, Windows
 from rollcast_core.spec import LEVELS, ModelSpec
+from rollcast_core.table import Series
 from rollcast_export.cases import ParityCases
 from rollcast_export.conversion import Feeds
 from rollcast_training.checkpoint import WindowSample
-from rollcast_training.evaluation.backtest import predict_frames, unitless_error
+from rollcast_training.evaluation.backtest import unitless_error
 
 FP32_WORST = 1e-4
 _ORDINARY_SIZE = 2.0
@@ -48,6 +49,13 @@ class NotFiniteError(Exception):
     """A forecast held NaN or infinity. In service the baseline would answer such a window, and hide the fault."""
 
 
+class _Prepared(NamedTuple):
+    """One batch of cases."""
+
+    frames: Frames
+    windows: Windows
+
+
 class ParityCheck:
     """Compares graphs with the `reference` network, on real and on extreme series."""
 
@@ -56,12 +64,20 @@ class ParityCheck:
     ) -> None:
         self._spec, self._sample, self._size = spec, sample, size
         self._case_sets = ParityCases.real(sample, spec), ParityCases.extreme(sample, spec, size.per_extreme)
+        # Preparing windows can take far longer than a graph does, so all graphs share them.
+        self._whole = [_prepared(cases.series, 64, spec) for cases in self._case_sets]
+        self._sampled = [slice(None, None, len(cases.series) // size.in_small_batches + 1) for cases in self._case_sets]
+        self._small = [
+            [_prepared(cases.series[rows], batch_size, spec) for batch_size in (1, 3)]
+            for cases, rows in zip(self._case_sets, self._sampled, strict=True)
+        ]
         try:
-            self._expected = [self._forecast(reference, cases, 64) for cases in self._case_sets]
+            self._expected = [self._forecast(reference, batches) for batches in self._whole]
         except NotFiniteError:
             raise RollcastError("the network's output is not finite: train again, with a lower learning_rate") from None
         self._fp32_units = [
-            _fp32_units(cases, expected, spec) for cases, expected in zip(self._case_sets, self._expected, strict=True)
+            _fp32_units(cases, batches, expected, spec)
+            for cases, batches, expected in zip(self._case_sets, self._whole, self._expected, strict=True)
         ]
 
     def inputs(self, real: int) -> Inputs:
@@ -106,27 +122,26 @@ class ParityCheck:
     def _measure(self, graph: Predictor, precision: Precision) -> tuple[list[Floats], float]:
         """The differences for each kind of case and batch size, since limits hold for each; and the error."""
         differences = []
-        outputs = [self._forecast(graph, cases, 64) for cases in self._case_sets]
+        outputs = [self._forecast(graph, batches) for batches in self._whole]
         # The other precisions' limits bound what a user loses by them, so their unit never grows.
         all_units = self._fp32_units if precision == "fp32" else [cases.deviations for cases in self._case_sets]
-        for cases, expected, output, unit in zip(self._case_sets, self._expected, outputs, all_units, strict=True):
+        for expected, output, unit, rows, small in zip(
+            self._expected, outputs, all_units, self._sampled, self._small, strict=True
+        ):
             units = unit if self._spec.classes else unit[..., None, None]
             differences.append(np.abs(output - expected) / units)
-            rows = slice(None, None, len(cases.series) // self._size.in_small_batches + 1)
-            some = ParityCases(cases.series[rows], cases.deviations[rows])
-            differences += [np.abs(self._forecast(graph, some, size) - expected[rows]) / units[rows] for size in (1, 3)]
+            differences += [np.abs(self._forecast(graph, batches) - expected[rows]) / units[rows] for batches in small]
         return differences, unitless_error(self._sample.future, outputs[0], self._sample.deviations)
 
-    def _forecast(self, network: Predictor, cases: ParityCases, size: int) -> Floats:
-        batches = (cases.series[first : first + size] for first in range(0, len(cases.series), size))
-        return np.concatenate([self._answer(network, Frames.from_series(batch, self._spec)) for batch in batches])
+    def _forecast(self, network: Predictor, batches: list[_Prepared]) -> Floats:
+        return np.concatenate([self._answer(network, *batch) for batch in batches])
 
-    def _answer(self, network: Predictor, frames: Frames) -> Floats:
+    def _answer(self, network: Predictor, frames: Frames, windows: Windows) -> Floats:
         if self._spec.classes:
-            output = predict_frames(frames, self._spec, network)
+            output = network(windows.inputs).astype(np.float64)
             is_finite = bool(np.isfinite(output).all())
         else:
-            output, _, fallbacks = predict(frames, self._spec, network)
+            output, _, fallbacks = predict_windows(frames, windows, self._spec, network)
             is_finite = NOT_FINITE not in fallbacks.values()
         if not is_finite:
             raise NotFiniteError
@@ -159,7 +174,12 @@ def run_in_true_half(model: onnx.ModelProto, feeds: Feeds) -> Floats32:
     return output
 
 
-def _fp32_units(cases: ParityCases, expected: Floats, spec: ModelSpec) -> Floats:
+def _prepared(series: list[Series], size: int, spec: ModelSpec) -> list[_Prepared]:
+    batches = (Frames.from_series(series[first : first + size], spec) for first in range(0, len(series), size))
+    return [_Prepared(frames, Windows(frames, spec)) for frames in batches]
+
+
+def _fp32_units(cases: ParityCases, batches: list[_Prepared], expected: Floats, spec: ModelSpec) -> Floats:
     """[B, outputs]: each series' standard deviation, or more where the network works with much larger numbers.
 
     Rounding is in proportion to those numbers: the scale that the window is divided by, and how far the forecast
@@ -167,10 +187,11 @@ def _fp32_units(cases: ParityCases, expected: Floats, spec: ModelSpec) -> Floats
     """
     if spec.classes:
         return cases.deviations
-    frames = Frames.from_series(cases.series, spec)
-    means = np.nansum(frames.targets, axis=2) / np.isfinite(frames.targets).sum(axis=2).clip(min=1)
+    targets = np.concatenate([batch.frames.targets for batch in batches])
+    scales = np.concatenate([batch.windows.scale for batch in batches])
+    means = np.nansum(targets, axis=2) / np.isfinite(targets).sum(axis=2).clip(min=1)
     reaches = np.abs(expected - means[..., None, None]).max(axis=(2, 3))
-    sizes = np.maximum(reaches, Windows(frames, spec).scale.reshape(reaches.shape))
+    sizes = np.maximum(reaches, scales.reshape(reaches.shape))
     units: Floats = np.maximum(cases.deviations, sizes / _ORDINARY_SIZE)
     return units
 

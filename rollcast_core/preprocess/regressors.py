@@ -17,7 +17,7 @@ _EXTRAPOLATION = 0.5
 _LONGEST_LEAD = 168
 _LEAD_DEVIATIONS = 5.0
 """A correlation at some lag counts if it is so many standard errors from zero."""
-_KNOTS = np.array([0.15, 0.5, 0.85])
+_KNOTS = np.array([0.03, 0.15, 0.3, 0.5, 0.7, 0.85, 0.97])
 """The quantiles of a feature at which its effect may bend."""
 _DELAYS = (3, 12)
 _NEIGHBOURS = 4
@@ -150,12 +150,12 @@ def expand(regressor: Floats32, is_flag: bool, profiles: list[Floats32], context
     knots = np.take_along_axis(ranked, (is_read.sum(axis=1)[:, None] * _KNOTS).astype(np.int64), axis=1)
     if (has_gaps := np.isnan(cells).any(axis=1)).any():
         cells[has_gaps] = fill(cells[has_gaps], context, season).cells
-    low, middle, high = knots.T[..., None]
+    knots, middle = knots.T[..., None], len(_KNOTS) // 2
     if is_flag:
-        cells -= middle  # so that it is zero on ordinary days
+        cells -= knots[middle]  # so that it is zero on ordinary days
         before = np.concatenate([cells[:, :1], cells[:, :-1]], axis=1)
         return [cells, before - cells, *(cells * profile for profile in profiles)]
-    hinges = [np.minimum(cells - low, 0), np.maximum(cells - middle, 0), np.maximum(cells - high, 0)]
+    hinges = [*np.minimum(cells - knots[:middle], 0), *np.maximum(cells - knots[middle:], 0)]
     lagging = [smooth - cells for smooth in _smoothed(cells)]
     return [cells, *hinges, *lagging, cells * profiles[0]]
 

@@ -41,6 +41,7 @@ class Auto(Network):
     """
 
     quantised_modules = ("blender.trunk", "blender.to_curves", "trunk")
+    exports_by_tracing = True
     extends_builtin = True
     averaged_share = 0.12
     preset: ClassVar[dict[str, Any]] = {

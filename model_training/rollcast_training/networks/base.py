@@ -32,6 +32,9 @@ class Network(nn.Module):
     quantisation: ClassVar[Literal["static", "weights"]] = "static"
     """`weights` is the more exact, and the slower on small models. It takes in the whole network."""
 
+    exports_by_tracing: ClassVar[bool] = False
+    """Whether to use PyTorch's older exporter. On hundreds of small operations, its newer one takes a minute."""
+
     preset: ClassVar[Mapping[str, Any]] = {}
     """This model's default settings, shaped like a config file. The user's settings override them."""
 
