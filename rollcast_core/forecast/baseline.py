@@ -67,6 +67,7 @@ class Baseline:
         if spec.step.duration < HOUR and spec.context * spec.step.duration > 2 * WEEK:
             tested, width = cycles[1], 2 * max(_SMOOTHED_OVER // spec.step.duration // 2, 1) + 1
             profiles += [_Profile(tested, _CYCLES, width), _Profile(tested, 1, width)]
+            _tame_lone_week(flat, steps, tested)
         rules = [_try_profile(flat, steps, profile, spec.horizon, tested) for profile in profiles]
         forecasts, errors = map(np.concatenate, zip(*rules, strict=True))
         weights = ((errors.min(axis=0) + 1e-9) / (errors + 1e-9)) ** _DECISIVENESS
@@ -88,6 +89,16 @@ def _cycles(spec: ModelSpec) -> list[int]:
         return list(spec.seasons[:2])
     rounded = [round(cycle / spec.step.duration) for cycle in (DAY, WEEK)]
     return list(dict.fromkeys([cycle for cycle in rounded if 1 < cycle < spec.context] + list(spec.seasons)))[:2]
+
+
+def _tame_lone_week(history: Floats32, steps: Ints, week: int) -> None:
+    """Draws in, in place, what lies far outside all that came since and has had no chance to come again.
+
+    With under two weeks of history, an outage in the first would otherwise pass for the weekly pattern.
+    """
+    for row in ((steps >= week + week // 7) & (steps < 2 * week)).nonzero()[0].tolist():
+        since = history[row, week - steps[row] :]
+        history[row] = history[row].clip(since.min() - np.ptp(since) / 2, since.max() + np.ptp(since) / 2)
 
 
 def _prefer_plain_shares(quantiles: Floats32, error: Floats32, history: Floats32, is_state: bool) -> None:

@@ -17,6 +17,7 @@ from rollcast_export.export import export
 from rollcast_training.config import TrainConfig
 from rollcast_training.data.batches import BatchMaker, TorchPredictor
 from rollcast_training.evaluation.scores import evaluate
+from rollcast_training.fit.trainer import Trainer
 from rollcast_training.fit.training import prepare, resolve, train
 from rollcast_training.networks.auto import Auto
 from rollcast_training.report.page import verdict
@@ -96,6 +97,26 @@ def test_a_covariate_known_ahead_is_learned():
     settings = {"context": 72, "fit": {"max_steps": 100, "batch_size": 32}}
     informed = trained("auto", table, FileOptions(target=("value",), known=("promotion",)), **settings)
     assert informed.scores["test"].mae < 0.5 * trained("auto", table, **settings).scores["test"].mae
+
+
+def test_a_curve_with_a_cut_off_is_learned_better_than_the_built_in_model_fits_it():
+    wind = np.abs(np.convolve(np.random.default_rng(0).normal(0, 3, 2600), 0.95 ** np.arange(100), "valid"))
+    power = np.clip((wind - 3) / 8, 0, 1) ** 2 * (wind < 15) + daily_wave(len(wind), noise=1) / 100
+    options, fit = FileOptions(target=("value",), known=("wind",)), {"max_steps": 200, "batch_size": 32}
+    run = trained("auto", table_of(power, wind=wind), options, context=500, fit=fit | {"learning_rate": 1e-3})
+    assert run.comparison.references.gain(run.comparison.model) > 0.1
+
+
+def test_on_scarce_data_the_weights_stay_nearer_their_start():
+    def distance(points):
+        network, parts, config = untrained("auto", table_of(daily_wave(points, noise=3)), context=48)
+        start = network.blender.controls.weight.clone()
+        trainer, rng = Trainer(network, parts.train, config.fit), np.random.default_rng(0)
+        for _ in range(40):
+            trainer.train_step(1e-3, 1, rng, done=1)
+        return (network.blender.controls.weight - start).abs().mean()
+
+    assert distance(300) < distance(20_000) / 2
 
 
 def test_training_learns_a_cycle_that_the_step_does_not_suggest():

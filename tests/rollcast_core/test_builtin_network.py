@@ -55,10 +55,13 @@ def test_a_short_monthly_series_goes_on_growing():
     assert median[:, -1].mean() == pytest.approx(182, abs=8)
 
 
-def test_the_band_follows_the_recent_misses():
-    series = daily_wave(524, noise=0) + noisy(np.zeros(524), 1) * np.where(np.arange(524) < 430, 1, 4)
+@pytest.mark.parametrize(("since", "horizon"), [(48, 24), (70, 24), (48, 1), (48, 7), (48, 100)])
+def test_the_band_follows_the_recent_misses(since, horizon):
+    steps = 500 + horizon
+    noise = noisy(np.zeros(steps), 1, rows=200 if horizon < 24 else 48)
+    series = daily_wave(steps, noise=0) + noise * np.where(np.arange(steps) < 500 - since, 1, 4)
     # The noise has grown fourfold. A band that kept its width would hold a quarter of the actuals.
-    assert 0.65 < scores.coverage(series[:, 500:], forecast(series[:, :500])) < 0.88
+    assert 0.7 < scores.coverage(series[:, 500:], forecast(series[:, :500], horizon=horizon)) < 0.88
 
 
 @pytest.mark.parametrize(("step", "horizon"), [("1s", 2000), ("7min", 1), ("1h", 2000), ("1w", 104), ("1y", 3)])

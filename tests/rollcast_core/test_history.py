@@ -217,6 +217,14 @@ def test_a_model_with_no_training_beats_last_week_with_an_honest_band(untrained,
     assert 0.65 < np.mean(inside) < 0.95
 
 
+def test_the_baseline_does_not_expect_an_outage_of_the_first_week_again():
+    points = feed(5 * MINUTE, 13.2)
+    outage = (points["time"] - points["time"][0]) // HOUR
+    points["value"][(outage >= 6 * 24 + 6) & (outage < 6 * 24 + 16)] -= 1000
+    found, _ = forecast(None, points, horizon="48")
+    assert found.bands[0, 0, 1].min() > -100
+
+
 @pytest.mark.parametrize("kind", ["amount", "events", "counter"])
 def test_sums_and_counters_follow_the_week_too(untrained, kind):
     points = feed(MINUTE, 21)
