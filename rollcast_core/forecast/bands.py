@@ -28,8 +28,7 @@ def adapt_bands(
 ) -> None:
     """Stretches these rows of the network's [B, targets, Q, leads] output about its median, in place."""
     direction = _change_of_roughness(windows, spec)
-    has_changed = direction.any(axis=1).tolist()
-    if spec.last_step_only or not (rows := [row for row in rows if has_changed[row]]):
+    if spec.last_step_only or not (rows := sorted(set(rows).intersection(direction.nonzero()[0].tolist()))):
         return
     quantiles = np.sort(output[rows], axis=2)
     reach = (quantiles[:, :, _HIGH] - quantiles[:, :, _LOW]) / 2 + 1e-9

@@ -32,8 +32,6 @@ log = logging.getLogger(__name__)
 MIN_TRAIN_WINDOWS = 100
 _START_WINDOWS = 16_384
 _COMPARED_WINDOWS = 1024
-_ROUNDING = 1e-4
-"""Of a loss in standard deviations. The built-in model runs as a graph, and the network in PyTorch."""
 _DRIFT = 2.0
 _NEAR_TIE = 0.01
 """A share of wrong labels."""
@@ -141,7 +139,7 @@ def _loses_to_builtin(run: TrainingResult) -> bool:
         return False
     part = run.parts.validation.thinned(_COMPARED_WINDOWS)
     own, builtin = (backtest.loss() for backtest in (Backtest.of(part, run.predictor), Backtest.of_builtin(part)))
-    return own > builtin + _ROUNDING
+    return own >= builtin
 
 
 def _train_with_drift_unless_it_hurts(
