@@ -32,6 +32,8 @@ log = logging.getLogger(__name__)
 MIN_TRAIN_WINDOWS = 100
 _START_WINDOWS = 16_384
 _COMPARED_WINDOWS = 1024
+_ROUNDING = 1e-3
+"""A smaller share of the built-in model's loss is no gain: an untrained network differs from it by so much."""
 _DRIFT = 2.0
 _NEAR_TIE = 0.01
 """A share of wrong labels."""
@@ -139,7 +141,7 @@ def _loses_to_builtin(run: TrainingResult) -> bool:
         return False
     part = run.parts.validation.thinned(_COMPARED_WINDOWS)
     own, builtin = (backtest.loss() for backtest in (Backtest.of(part, run.predictor), Backtest.of_builtin(part)))
-    return own >= builtin
+    return own >= builtin * (1 - _ROUNDING)
 
 
 def _train_with_drift_unless_it_hurts(

@@ -56,7 +56,7 @@ def run(args: Namespace) -> None:
         for target, own in tables.by_target(scores, spec.targets).items():
             naives = {"seasonal naive": own["model"].seasonal_naive, naive.label: naive.by_target.get(target, naive)}
             _show(tables.score_table({**own, **naives}, target))
-    if verdict := references.verdict(model):
+    if not spec.runs_builtin and (verdict := references.verdict(model)):
         print(verdict, file=sys.stderr if args.json else sys.stdout)
 
 
