@@ -55,6 +55,7 @@ class Auto(Network):
             "validation_windows": 2048,
             "patience": 2,
             "refit": True,
+            "time_budget_seconds": 120,
         }
     }
     ridge: Tensor
