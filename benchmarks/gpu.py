@@ -16,10 +16,12 @@ from statistics import fmean, median
 from typing import get_args
 
 from benchmarks.speed.fleet import make_model
+from rollcast_core.builtin.context import context_for
 from rollcast_core.bundle.loading import open_bundle
 from rollcast_core.bundle.manifest import Precision, graph_file, read_manifest
 from rollcast_core.bundle.runtime import PADDED_SIZES, BoundGraph, Device, PaddedPredictor, open_graph
 from rollcast_core.preprocess.windows import Predictor
+from rollcast_core.time.steps import Step
 from rollcast_export.parity import ParityCheck
 from rollcast_training.checkpoint import Checkpoint
 from rollcast_training.data.batches import TorchPredictor
@@ -32,7 +34,8 @@ def check(folder: Path, model: str, device: Device, steps: int, seconds: float) 
     """Prints a row for each runner, and returns whether both precisions passed."""
     torch_device = "cpu" if device == "cpu" else "cuda"
     fit = {"mixed_precision": True, "max_steps": steps, "validations": 2}
-    bundle = make_model(folder, model, device=torch_device, fit=fit)
+    context = context_for(Step.parse("1h")) if model == "auto" else None  # set, so that a brief run keeps its network
+    bundle = make_model(folder, model, device=torch_device, fit=fit, context=context)
     checkpoint = Checkpoint.load(folder / "run")
     assert checkpoint.trained
     network = checkpoint.trained.network.cpu()

@@ -34,7 +34,10 @@ class BuiltinForecaster:
     """
 
     spec: ModelSpec
-    """The task. The model chooses its own context and features, but never reads a past covariate of this spec ahead."""
+    """The task. The model chooses its own context and features, but never reads a past covariate of this spec ahead.
+
+    Under the spec of a run, it reads that run's covariates and no others, as a network would.
+    """
     horizon: int | None = None
     """The steps to answer, where they are fewer than the spec's."""
     note: str | None = None
@@ -48,8 +51,9 @@ class BuiltinForecaster:
     def forecast(self, batch: Sequence[Series]) -> list[ForecastGroup]:
         """Forecasts the series. Those that have the same features go through the network together."""
         alike: defaultdict[tuple[str, ...], list[int]] = defaultdict(list)
+        declared = tuple(covariate.name for covariate in self.spec.covariates)
         for row, series in enumerate(batch):
-            alike[features_of(series, self.spec.targets[1:])].append(row)
+            alike[declared if self.spec.runs_builtin else features_of(series, self.spec.targets[1:])].append(row)
         groups: list[ForecastGroup] = []
         for features, rows in alike.items():
             spec, long_spec = builtin_specs(self.spec, self.leads.last, features)
@@ -79,6 +83,7 @@ def builtin_specs(task: ModelSpec, horizon: int, features: tuple[str, ...]) -> t
         min_history=MIN_READINGS,
         covariates=tuple(Covariate(name=name, known_ahead=name not in past) for name in features),
         holidays=task.holidays,
+        runs_builtin=task.runs_builtin,
         regression=bool(features or task.holidays),
     )
     return spec, long_view_spec(spec, context_for)

@@ -76,7 +76,8 @@ def _covariate_notes(cells: Floats, covariate: Covariate, spec: ModelSpec) -> Ro
     for row in np.flatnonzero(absent).tolist():
         yield row, f"feature {name!r} is missing: the forecast does without it"
     # A regression takes a feature as it finds it, so there one that ends at the origin or holds text is normal.
-    is_declared = covariate.is_fitted or not spec.regression
+    is_described = covariate.is_fitted or not spec.regression
+    is_declared = is_described or spec.runs_builtin
     if covariate.known_ahead:
         unsent = np.logical_and.accumulate(missing[:, : spec.context - 1 : -1], axis=1).sum(axis=1)
         falls_short = (unsent > 0) & ((unsent < spec.horizon) | is_declared)
@@ -91,7 +92,7 @@ def _covariate_notes(cells: Floats, covariate: Covariate, spec: ModelSpec) -> Ro
             yield row, f"feature {name!r} is missing for the newest steps"
     kind = "a category the model has not seen" if covariate.categories else "text where a number belongs"
     has_unusable = is_unusable(cells, covariate).any(axis=1)
-    if not is_declared:
+    if not is_described:
         has_unusable &= ~is_mostly_text(cells)
     for row in np.flatnonzero(has_unusable).tolist():
         yield row, f"feature {name!r} holds {kind}"

@@ -30,7 +30,8 @@ def parity(run, graph, reference, precision="fp32"):
 @pytest.fixture(scope="module")
 def auto():
     """A last-step model, which can answer a spike with a very wide band."""
-    return trained("auto", table_of(daily_wave(500, noise=2)), last_step_only=True, fit={"max_steps": 60}).checkpoint
+    settings = {"last_step_only": True, "context": 500, "horizon": 24, "fit": {"max_steps": 60}}
+    return trained("auto", table_of(daily_wave(900, noise=2)), **settings).checkpoint
 
 
 @pytest.fixture(scope="module")

@@ -3,11 +3,12 @@
 import numpy as np
 import pytest
 
+from rollcast_core.forecast import prediction
 from rollcast_core.forecast.builtin import BuiltinForecaster
 from rollcast_core.forecast.features import MOST_FEATURES, features_of
 from rollcast_core.forecast.forecaster import STAND_IN_NOTE, ModelForecaster
 from rollcast_core.forecast.stored import forecast_as_stored
-from rollcast_core.spec import LEVELS, ModelSpec
+from rollcast_core.spec import LEVELS, Covariate, ModelSpec
 from rollcast_core.table import NO_POINTS, Series
 from rollcast_core.time.clock import DAY
 from tests.feeds import load, regular
@@ -19,7 +20,8 @@ def flat(inputs, value=0.0):
     return np.full((*inputs.coverage.shape, len(LEVELS), 24), value, np.float32)
 
 
-def test_the_network_runs_once_for_each_series_at_the_context_that_suits_it(rng):
+def test_the_network_runs_once_for_each_series_at_the_context_that_suits_it(rng, monkeypatch):
+    monkeypatch.setattr(prediction, "adapt_bands", lambda *_: None)  # which runs it again for a few series
     calls = []
 
     def network(inputs):
@@ -58,3 +60,17 @@ def test_it_stands_in_for_a_trained_model_and_says_so(rng):
         np.testing.assert_array_equal(found.quantiles, builtin.quantiles)
     [(_, found)] = trained.forecast([Series(short.target[:5])])
     assert STAND_IN_NOTE not in found.notes[0]
+
+
+def test_a_run_that_is_the_built_in_model_names_what_a_trained_one_would(rng):
+    spec = HOURLY.replacing(runs_builtin=True, covariates=(Covariate(name="temp", known_ahead=True),))
+    target, temperatures = regular(load(rng, 300)), regular(rng.normal(size=300))
+    batch = [Series(target, {"temp": temperatures}), Series(target, {"tmep": temperatures})]
+    [(_, found)] = ModelForecaster(spec, None).forecast(batch)
+    assert found.notes == [
+        ("feature 'temp' is missing for the last 24 of 24 steps ahead",),
+        (
+            "features unknown to the model: 'tmep' (it reads 'temp')",
+            "feature 'temp' is missing: the forecast does without it",
+        ),
+    ]

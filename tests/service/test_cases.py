@@ -291,7 +291,8 @@ class TestCovariates:
             {"a": Series(hourly(demand), features)},
             options=FileOptions(target=("value",), known=("temp", "state")),
             categories={"state": {category_code(state): state for state in ("fermé", "open")}},
-            fit={"max_steps": 400, "validations": 2},
+            context=500,  # keeps the network, though the built-in model does as well here
+            fit={"max_steps": 100, "validations": 2},
         )
         with Rollcast(folder, bundle) as service:
             yield service
