@@ -69,7 +69,8 @@ class Problem:
     settings: dict[str, Any] = field(default_factory=dict)
 
     def train(self, model: str, seconds: float | None = None, **changes: Any) -> TimedRun:
-        fit = {"time_budget_seconds": seconds or self.seconds, "pace": "clock"}
+        # A refit would take half the budget, and learn from the part that is scored.
+        fit = {"time_budget_seconds": seconds or self.seconds, "pace": "clock", "refit": False}
         if model != "auto":
             fit |= SHORT_RUN | {"validations": 5}
         config = TrainConfig(model=model, fit=fit).with_overrides(self.settings).with_overrides(changes)
