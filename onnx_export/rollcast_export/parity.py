@@ -56,6 +56,18 @@ class _Prepared(NamedTuple):
     windows: Windows
 
 
+class _CaseSet(NamedTuple):
+    """Cases with their windows, which all graphs share: preparing them can take far longer than a graph does."""
+
+    cases: ParityCases
+    whole: list[_Prepared]
+    sampled: slice
+    small: list[list[_Prepared]]
+    """The `sampled` cases again, at each small batch size."""
+    expected: Floats
+    fp32_units: Floats
+
+
 class ParityCheck:
     """Compares graphs with the `reference` network, on real and on extreme series."""
 
@@ -63,26 +75,12 @@ class ParityCheck:
         self, spec: ModelSpec, reference: Predictor, sample: WindowSample, size: CheckSize = FULL_CHECK
     ) -> None:
         self._spec, self._sample, self._size = spec, sample, size
-        self._case_sets = ParityCases.real(sample, spec), ParityCases.extreme(sample, spec, size.per_extreme)
-        # Preparing windows can take far longer than a graph does, so all graphs share them.
-        self._whole = [_prepared(cases.series, 64, spec) for cases in self._case_sets]
-        self._sampled = [slice(None, None, len(cases.series) // size.in_small_batches + 1) for cases in self._case_sets]
-        self._small = [
-            [_prepared(cases.series[rows], batch_size, spec) for batch_size in (1, 3)]
-            for cases, rows in zip(self._case_sets, self._sampled, strict=True)
-        ]
-        try:
-            self._expected = [self._forecast(reference, batches) for batches in self._whole]
-        except NotFiniteError:
-            raise RollcastError("the network's output is not finite: train again, with a lower learning_rate") from None
-        self._fp32_units = [
-            _fp32_units(cases, batches, expected, spec)
-            for cases, batches, expected in zip(self._case_sets, self._whole, self._expected, strict=True)
-        ]
+        self._real = self._prepare(ParityCases.real(sample, spec), reference)
+        self._extreme = self._prepare(ParityCases.extreme(sample, spec, size.per_extreme), reference)
 
     def inputs(self, real: int) -> Inputs:
         """An even sample of the real cases."""
-        series = self._case_sets[0].series
+        series = self._real.cases.series
         rows = np.linspace(0, len(series) - 1, real).astype(int)
         return Windows(Frames.from_series([series[row] for row in rows], self._spec), self._spec).inputs
 
@@ -104,7 +102,7 @@ class ParityCheck:
 
     def check_true_half(self, in_half: Predictor) -> str | None:
         """Returns a reason if an FP16 graph overflows. `in_half` runs it by `run_in_true_half`."""
-        real, extreme = (cases.series for cases in self._case_sets)
+        real, extreme = self._real.cases.series, self._extreme.cases.series
         some = [*real[:: len(real) // 8 + 1], *extreme[:: max(self._size.per_extreme // 2, 1)]]
         frames = Frames.from_series(some, self._spec)
         inputs = Windows(frames, self._spec).inputs
@@ -121,17 +119,28 @@ class ParityCheck:
 
     def _measure(self, graph: Predictor, precision: Precision) -> tuple[list[Floats], float]:
         """The differences for each kind of case and batch size, since limits hold for each; and the error."""
-        differences = []
-        outputs = [self._forecast(graph, batches) for batches in self._whole]
-        # The other precisions' limits bound what a user loses by them, so their unit never grows.
-        all_units = self._fp32_units if precision == "fp32" else [cases.deviations for cases in self._case_sets]
-        for expected, output, unit, rows, small in zip(
-            self._expected, outputs, all_units, self._sampled, self._small, strict=True
-        ):
+        differences, outputs = [], []
+        for case_set in (self._real, self._extreme):
+            # The other precisions' limits bound what a user loses by them, so their unit never grows.
+            unit = case_set.fp32_units if precision == "fp32" else case_set.cases.deviations
             units = unit if self._spec.classes else unit[..., None, None]
-            differences.append(np.abs(output - expected) / units)
-            differences += [np.abs(self._forecast(graph, batches) - expected[rows]) / units[rows] for batches in small]
+            expected, rows = case_set.expected, case_set.sampled
+            outputs.append(self._forecast(graph, case_set.whole))
+            differences.append(np.abs(outputs[-1] - expected) / units)
+            differences += [
+                np.abs(self._forecast(graph, batches) - expected[rows]) / units[rows] for batches in case_set.small
+            ]
         return differences, unitless_error(self._sample.future, outputs[0], self._sample.deviations)
+
+    def _prepare(self, cases: ParityCases, reference: Predictor) -> _CaseSet:
+        whole = _prepared(cases.series, 64, self._spec)
+        sampled = slice(None, None, len(cases.series) // self._size.in_small_batches + 1)
+        small = [_prepared(cases.series[sampled], size, self._spec) for size in (1, 3)]
+        try:
+            expected = self._forecast(reference, whole)
+        except NotFiniteError:
+            raise RollcastError("the network's output is not finite: train again, with a lower learning_rate") from None
+        return _CaseSet(cases, whole, sampled, small, expected, _fp32_units(cases, whole, expected, self._spec))
 
     def _forecast(self, network: Predictor, batches: list[_Prepared]) -> Floats:
         return np.concatenate([self._answer(network, *batch) for batch in batches])

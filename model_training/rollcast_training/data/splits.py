@@ -49,6 +49,10 @@ class Part:
         is_slower = np.isin(self.panel.series[self.origins], list(self.panel.slower))
         return Part(self.panel, self.origins[~is_slower], self.end)
 
+    def strided(self, stride: int) -> "Part":
+        """Keeps the windows at every so many steps."""
+        return Part(self.panel, self.origins[self.panel.positions[self.origins] % stride == 0], self.end)
+
     def deviations(self) -> Floats:
         """[B, outputs]: the standard deviation of each window's series, up to the period's end."""
         return self.panel.deviations(self.end)[self.panel.series[self.origins]]
@@ -94,10 +98,8 @@ def split_every_series(panel: Panel, config: SplitConfig) -> Parts:
     """Splits like `split`, but keeps the series that the network never serves."""
     axis = panel.axis
     train_end, validation_end = _cuts(panel, config)
-    train = period(panel, int(axis.min()) - 1, train_end)
-    strided = train.origins[panel.positions[train.origins] % config.stride == 0]
     return Parts(
-        Part(panel, strided, train_end),
+        period(panel, int(axis.min()) - 1, train_end).strided(config.stride),
         period(panel, train_end, validation_end),
         period(panel, validation_end, int(axis.max())),
     )

@@ -63,9 +63,7 @@ def finetune(checkpoint: Checkpoint, table: SeriesTable, published: Predictor | 
         )
 
     schedule = {"learning_rate": recipe.learning_rate, "final_learning_rate": 0, "max_epochs": recipe.epochs}
-    config = checkpoint.config.with_overrides(
-        {"fit": schedule | {"validations": min(recipe.epochs, 10), "refit": False}}
-    )
+    config = checkpoint.config.with_overrides({"fit": schedule | {"validations": min(recipe.epochs, 10)}})
     network = copy.deepcopy(current.network).to(find_device(config)).requires_grad_(False)
     for module in network.finetuned_modules():
         module.requires_grad_(True)

@@ -125,7 +125,6 @@ class _Loop:
         self._config, self._started, self.done = config, monotonic(), 0.0
         fit = config.fit
         self._steps = min(fit.max_steps, math.ceil(fit.max_epochs * len(train) / fit.batch_size))
-        self._seconds = fit.time_budget_seconds / (2 if fit.refit else 1)  # a refit takes as long again
         self.trainer = Trainer(network, train, fit)
         device = next(network.parameters()).device
         self.validation = BatchMaker(validation.thinned(fit.validation_windows), device).all(256)
@@ -155,7 +154,7 @@ class _Loop:
             rate = learning_rate(self._config, self.done, one_step)
             losses.append(self.trainer.train_step(rate, _average_share(self.trainer.network, one_step), rng, self.done))
             step, skipped = step + 1, skipped + 1 if math.isnan(losses[-1]) else 0
-            spent = (monotonic() - self._started) / self._seconds
+            spent = (monotonic() - self._started) / fit.time_budget_seconds
             self.done = min(max(step / self._steps, spent if fit.pace == "clock" else 0), 1)
             bar.update(self.done - bar.n)
             if self.done >= until or spent >= 1 or skipped >= _MAX_SKIPPED:

@@ -19,9 +19,8 @@ def refit(untrained: Network, scored: Network, parts: Parts, config: TrainConfig
     width that it was given there.
     """
     panel, end = parts.train.panel, parts.test.end
-    newer = period(panel, parts.train.end, end).for_the_network()
-    newer_origins = newer.origins[panel.positions[newer.origins] % config.split.stride == 0]
-    everything = Part(panel, np.union1d(parts.train.origins, newer_origins), end)
+    newer = period(panel, parts.train.end, end).for_the_network().strided(config.split.stride)
+    everything = Part(panel, np.union1d(parts.train.origins, newer.origins), end)
     fit_without_validation(untrained, everything, config, history.best)
     trained = TrainedNetwork.of(untrained, parts.train, parts.validation)
     for calibrated, own in zip(scored.buffers(), untrained.buffers(), strict=True):

@@ -166,9 +166,10 @@ def _train_with_drift_unless_it_hurts(
 def _train(
     network: Network, parts: Parts, options: FileOptions, config: TrainConfig, scratch: Path | None
 ) -> TrainingResult:
-    history = fit(
-        network, parts.train, parts.validation, config, resume_point_for(scratch, parts, config) if scratch else None
-    )
+    resume_point = resume_point_for(scratch, parts, config) if scratch else None
+    seconds = config.fit.time_budget_seconds / (2 if config.fit.refit else 1)  # a refit takes as long again
+    budgeted = config.with_overrides({"fit": {"time_budget_seconds": seconds}})
+    history = fit(network, parts.train, parts.validation, budgeted, resume_point)
     trained = TrainedNetwork.of(network, parts.train, parts.validation)
     return TrainingResult(Checkpoint(network.spec, options, config, trained), parts, history, network)
 

@@ -156,7 +156,7 @@ class _Search:
         yield changes | {"fit": changes.get("fit", {}) | {"learning_rate": rates[smoothed.argmin()] / 10}}
 
     def run(self, stage: Stage, changes: ConfigOverrides) -> None:
-        brief = {"pace": "clock", "validations": 1, "refit": False, "validation_windows": _SCORED_WINDOWS // 4}
+        brief = {"pace": "clock", "validations": 1, "validation_windows": _SCORED_WINDOWS // 4}
         config = self.config.with_overrides(changes).with_overrides(
             {"fit": brief | {"time_budget_seconds": self._learning_seconds}}
         )
